@@ -1,0 +1,1 @@
+"""The account, the market envs and Flappy Bird."""

@@ -1,0 +1,1 @@
+"""Flappy Bird: physics, envs and drawing."""

@@ -1,0 +1,1 @@
+"""Validation, backtests, statistics, reports, orders and the audit."""

@@ -1,0 +1,1 @@
+"""Price files and Yahoo, turned into one immutable market."""

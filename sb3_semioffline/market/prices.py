@@ -1,0 +1,112 @@
+"""Clean daily prices: what every source yields and every market is built from."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from sb3_semioffline.errors import UserError
+from sb3_semioffline.files import atomic_write
+
+FIELDS = ("close", "raw_close", "open", "high", "low", "volume")
+
+
+@dataclass(frozen=True, eq=False)
+class Prices:
+    """
+    Float64 tables with the same sorted dates as rows and tickers as columns; NaN where nothing is known.
+
+    :param close: Adjusted closes
+    :param raw_close: Closes as the source gave them, at which lots and orders are counted
+    :param open: Adjusted like ``close``, as are ``high`` and ``low``; None where the source has none
+    :param volume: Shares traded
+    :param extras: The source's other numeric columns by name, which can serve as features
+    :param index: The market index's closes on the same dates
+    :param source: The file or service, as messages name it
+    :param notes: What was adjusted or left out, and why
+    """
+
+    close: pd.DataFrame
+    raw_close: pd.DataFrame
+    open: pd.DataFrame | None = None
+    high: pd.DataFrame | None = None
+    low: pd.DataFrame | None = None
+    volume: pd.DataFrame | None = None
+    extras: dict[str, pd.DataFrame] = field(default_factory=dict)
+    index: pd.Series | None = None
+    source: str = "the prices"
+    notes: tuple[str, ...] = ()
+
+    @property
+    def dates(self) -> pd.DatetimeIndex:
+        return self.close.index
+
+    @property
+    def tickers(self) -> list[str]:
+        return list(self.close.columns)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The fields that are present, by name."""
+        return {name: table for name in FIELDS if (table := getattr(self, name)) is not None}
+
+    def map(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> "Prices":
+        """Apply ``change`` to every table."""
+        tables = {name: change(table) for name, table in self.tables().items()}
+        extras = {name: change(table) for name, table in self.extras.items()}
+        index = None if self.index is None else self.index.reindex(tables["close"].index)
+        return replace(self, **tables, extras=extras, index=index)
+
+    def between(self, start: pd.Timestamp | str | None, end: pd.Timestamp | str | None) -> "Prices":
+        """The days from ``start`` to ``end``, both included."""
+        return self.map(lambda table: table.loc[start:end])
+
+    def select(self, tickers: Sequence[str]) -> "Prices":
+        """These tickers, in this order."""
+        if missing := [ticker for ticker in tickers if ticker not in self.close.columns]:
+            raise UserError(
+                f"{self.source} has no prices for {', '.join(missing[:20])} "
+                f"from {self.dates[0]:%Y-%m-%d} to {self.dates[-1]:%Y-%m-%d}"
+            )
+        return self.map(lambda table: table[list(tickers)])
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        tables = self.tables() | {f"extra{i}": table for i, table in enumerate(self.extras.values())}
+        if self.index is not None:
+            tables["index"] = self.index
+        arrays = {name: np.ascontiguousarray(table, dtype=np.float64) for name, table in tables.items()}
+        return arrays | {"dates": self.dates.to_numpy("datetime64[D]").astype(np.int64)}
+
+    def digest(self) -> str:
+        """A SHA-256 of the dates, tickers and values, whatever layout they came in."""
+        digest = hashlib.sha256(json.dumps(self.tickers).encode())
+        for array in self._arrays().values():
+            digest.update(np.nan_to_num(array).data)
+        return digest.hexdigest()
+
+    def save(self, path: str | Path) -> None:
+        """Write plain arrays, which load without unpickling."""
+        labels = {"tickers": self.tickers, "extras": list(self.extras)}
+        about = json.dumps(labels | {"source": self.source, "notes": self.notes})
+        with atomic_write(path) as file:
+            np.savez(file, allow_pickle=False, about=about, **self._arrays())
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Prices":
+        with np.load(path, allow_pickle=False) as arrays:
+            about = json.loads(arrays["about"].item())
+            dates = pd.DatetimeIndex(arrays["dates"].astype("datetime64[D]"), name="date")
+
+            def table(name: str) -> pd.DataFrame:
+                return pd.DataFrame(arrays[name], dates, about["tickers"])
+
+            return cls(
+                **{name: table(name) for name in FIELDS if name in arrays},
+                extras={name: table(f"extra{i}") for i, name in enumerate(about["extras"])},
+                index=pd.Series(arrays["index"], dates) if "index" in arrays else None,
+                source=about["source"],
+                notes=tuple(about["notes"]),
+            )
