@@ -1,0 +1,1 @@
+"""SC-MDP, from "Semi-Offline Reinforcement Learning for Portfolio Optimization"."""

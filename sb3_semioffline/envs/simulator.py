@@ -1,0 +1,137 @@
+"""One day of trading as pure functions: observe, choose targets, place orders, fill them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gymnasium import spaces
+
+from sb3_semioffline.envs.account import (
+    Account,
+    Quotes,
+    Rules,
+    Settlement,
+    affordable,
+    mark,
+    namespace,
+    settle,
+    whole_lots,
+)
+from sb3_semioffline.market.market import Array, Market
+
+
+class State(NamedTuple):
+    """An account at the close of ``day``, in an episode that began on ``first_day``."""
+
+    day: Array
+    first_day: Array
+    account: Account
+
+
+Strategy = Callable[[State], Array]  # the target weights that it wants in a state
+
+
+class Decision(NamedTuple):
+    """One step of a run: where it started, what was asked for, and what came of it."""
+
+    state: State
+    targets: Array
+    orders: Array
+    settlement: Settlement
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator(ABC):
+    """
+    A market and the rules of trading it. Subclasses say what an agent sees, does and earns.
+
+    Only ``fill`` reads the market after the state's day, so no decision can depend on the future.
+    """
+
+    market: Market
+    rules: Rules
+
+    @property
+    @abstractmethod
+    def observation_space(self) -> spaces.Space: ...
+
+    @property
+    @abstractmethod
+    def action_space(self) -> spaces.Space: ...
+
+    @abstractmethod
+    def observe(self, state: State) -> Any: ...
+
+    @abstractmethod
+    def targets(self, state: State, action: Array) -> Array:
+        """The weights that an action asks for."""
+
+    @abstractmethod
+    def reward(self, before: Account, after: Account) -> Array: ...
+
+    @property
+    def fill_time(self) -> str:
+        """When orders fill on this market, in words."""
+        no_opens = self.market.prices.open is None or self.market.prices.open.isna().all(axis=None)
+        return "next close" if self.rules.fill == "next_open" and no_opens else self.rules.fill.replace("_", " ")
+
+    @property
+    def fill_delay(self) -> int:
+        """The days from a decision to its fill."""
+        return int(self.rules.fill != "same_close")
+
+    @property
+    def fill_prices(self) -> Array:
+        return self.market.open if self.rules.fill == "next_open" else self.market.close
+
+    def start(self, day: Array) -> State:
+        """Accounts all in cash at the close of ``day``."""
+        close = self.market.close[day]
+        nothing = 0 * close
+        return State(day, day + 0, mark(nothing[..., :1] + self.rules.cash, nothing, close))
+
+    def limit(self, state: State, targets: Array) -> Array:
+        """Apply the cap on any one weight, and hold what cannot be traded today."""
+        xp = namespace(targets)
+        if self.rules.max_weight < 1:
+            targets = xp.clip(targets, None, self.rules.max_weight)
+        return xp.where(self.market.tradable[state.day], targets, state.account.weights)
+
+    def lot(self, day: Array) -> Array | None:
+        return self.rules.lot * self.market.unit[day] if self.rules.lot else None
+
+    def orders(self, state: State, targets: Array) -> Array:
+        """The orders, in adjusted shares, that move to ``targets`` and are affordable at the day's close."""
+        account, close, lot = state.account, self.market.close[state.day], self.lot(state.day)
+        # The margin makes a zero target sell the last fraction of a share; sales stop at the holding.
+        orders = (targets - account.weights) * (account.wealth * (1 + 1e-15)) / close
+        if lot is not None:
+            orders = namespace(orders).where(targets > 0, whole_lots(orders, lot), orders)
+        return affordable(account, orders, close, lot, self.rules.cost)
+
+    def fill(self, state: State, orders: Array) -> tuple[State, Settlement]:
+        """Fill the orders and move to the next close."""
+        market, tomorrow = self.market, state.day + 1
+        day = tomorrow if self.fill_delay else state.day
+        quotes = Quotes(
+            price=self.fill_prices[day],
+            tradable=market.tradable[day],
+            close=market.close[tomorrow],
+            lot=self.lot(state.day),
+            delisted=None if market.delisted is None else market.delisted[tomorrow],
+        )
+        settlement = settle(state.account, orders, quotes, self.rules)
+        return State(tomorrow, state.first_day, settlement.account), settlement
+
+    def step(self, state: State, action: Array) -> tuple[State, Settlement]:
+        return self.fill(state, self.orders(state, self.limit(state, self.targets(state, action))))
+
+    def run(self, strategy: Strategy, state: State, steps: int) -> Iterator[Decision]:
+        """Follow a strategy for some days."""
+        for _ in range(steps):
+            targets = self.limit(state, strategy(state))
+            orders = self.orders(state, targets)
+            after, settlement = self.fill(state, orders)
+            yield Decision(state, targets, orders, settlement)
+            state = after

@@ -1,0 +1,124 @@
+"""
+Causal, scale-free indicators, computed for all assets at once.
+
+Each is in units of the asset's own recent volatility or is a bounded oscillator, so no scaler is fitted.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+YEAR = 252
+# Price differences below this share of the price are rounding, and must not decide a comparison.
+ROUNDING = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Bars:
+    """Prices without gaps from each asset's listing on."""
+
+    close: pd.DataFrame
+    high: pd.DataFrame
+    low: pd.DataFrame
+    volume: pd.DataFrame | None
+
+    @cached_property
+    def returns(self) -> pd.DataFrame:
+        return np.log(self.close).diff()
+
+    @cached_property
+    def sigma(self) -> pd.DataFrame:
+        return volatility(self, 126)
+
+
+def volatility(bars: Bars, days: int) -> pd.DataFrame:
+    return np.sqrt((bars.returns**2).ewm(span=days, min_periods=5).mean() + 1e-8)
+
+
+def trend(bars: Bars, days: int) -> pd.DataFrame:
+    """The smoothed return over about ``days``; a random walk gives it unit variance."""
+    return bars.returns.fillna(0).ewm(span=days, adjust=False).mean() * days**0.5 / bars.sigma
+
+
+def volume_surge(bars: Bars) -> pd.DataFrame:
+    if bars.volume is None:
+        return 0 * bars.close
+    volume = np.log(bars.volume.where(bars.volume > 0))
+    return 3 * (volume.ewm(span=5).mean() - volume.ewm(span=63).mean())
+
+
+def distance(bars: Bars, level: pd.DataFrame, days: int) -> pd.DataFrame:
+    """How far ``level`` lies above the close, against a random walk's distance from its ``days`` mean."""
+    return (level / bars.close - 1) / (bars.sigma * (days / 3) ** 0.5)
+
+
+def sma(prices: pd.DataFrame, days: int) -> pd.DataFrame:
+    return prices.rolling(days, min_periods=1).mean()
+
+
+def wilder(moves: pd.DataFrame, days: int) -> pd.DataFrame:
+    return moves.ewm(alpha=1 / days).mean()
+
+
+def macd(bars: Bars) -> pd.DataFrame:
+    return bars.close.ewm(span=12).mean() - bars.close.ewm(span=26).mean()
+
+
+def bollinger(bars: Bars, deviations: float) -> pd.DataFrame:
+    return sma(bars.close, 20) + deviations * bars.close.rolling(20, min_periods=2).std()
+
+
+def rsi(bars: Bars, days: int) -> pd.DataFrame:
+    change = bars.close.diff()
+    return 50 + 50 * wilder(change, days) / (wilder(change.abs(), days) + 1e-9 * bars.close)
+
+
+def cci(bars: Bars, days: int) -> pd.DataFrame:
+    typical = (bars.high + bars.low + bars.close) / 3
+    mean = sma(typical, days)
+    values, centre = typical.to_numpy(), mean.to_numpy()
+    deviation = np.zeros_like(values)
+    for lag in range(min(days, len(values))):
+        deviation[lag:] += np.abs(values[: len(values) - lag] - centre[lag:])
+    return (typical - mean) / (0.015 * (deviation / days).clip(ROUNDING * values))
+
+
+def dx(bars: Bars, days: int) -> pd.DataFrame:
+    up, down = bars.high.diff().clip(lower=0), -bars.low.diff().clip(upper=0)
+    tie = ROUNDING * bars.close
+    rise, fall = wilder(up * (up > down + tie), days), wilder(down * (down > up + tie), days)
+    return 100 * (rise - fall).abs() / (rise + fall + 1e-9 * bars.close)
+
+
+PAPER_INDICATORS: dict[str, Callable[[Bars], pd.DataFrame]] = {
+    "macd": lambda bars: macd(bars) / (bars.close * bars.sigma),
+    "boll_ub": lambda bars: distance(bars, bollinger(bars, 2), 20) - 1.5,
+    "boll_lb": lambda bars: distance(bars, bollinger(bars, -2), 20) + 1.5,
+    "rsi_30": lambda bars: (rsi(bars, 30) - 50) / 8,
+    "cci_30": lambda bars: cci(bars, 30) / 110,
+    "dx_30": lambda bars: dx(bars, 30) / 15 - 1,
+    "sma_30": lambda bars: distance(bars, sma(bars.close, 30), 30),
+    "sma_60": lambda bars: distance(bars, sma(bars.close, 60), 60),
+}
+INDICATORS: dict[str, Callable[[Bars], pd.DataFrame]] = {
+    **{f"trend_{days}": partial(trend, days=days) for days in (1, 5, 10, 21, 63, 126, YEAR)},
+    "volatility": lambda bars: 2 * np.log(bars.sigma / 0.02),
+    "volatility_change": lambda bars: 3 * np.log(volatility(bars, 21) / bars.sigma),
+    "volume_surge": volume_surge,
+    **PAPER_INDICATORS,
+}
+
+
+def standardise(feature: pd.DataFrame) -> pd.DataFrame:
+    """Put a user's feature on the indicators' scale, by all assets' values over the trailing year."""
+
+    def trailing(daily: pd.Series) -> pd.Series:
+        return daily.rolling(YEAR, min_periods=1).mean()
+
+    feature = feature.where(np.isfinite(feature))
+    mean = trailing(feature.mean(axis=1))
+    deviation = np.sqrt(trailing((feature**2).mean(axis=1)).sub(mean**2).clip(lower=0))
+    return feature.sub(mean, axis=0).div(deviation.where(deviation > ROUNDING * mean.abs()), axis=0)

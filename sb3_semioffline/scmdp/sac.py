@@ -1,0 +1,210 @@
+"""SAC on the learned states: Algorithm 1 of the paper."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import torch as th
+from stable_baselines3 import SAC
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from torch.nn.utils import clip_grad_norm_
+
+from sb3_semioffline.errors import UserError, check_choice, check_range
+from sb3_semioffline.scmdp.buffer import MarketReplayBuffer, simulator_of
+from sb3_semioffline.scmdp.expert import fill_with_expert
+from sb3_semioffline.scmdp.inputs import Inputs, asset_mean, make_inputs
+from sb3_semioffline.scmdp.learners import elbo_loss
+from sb3_semioffline.scmdp.policies import AssetActor, AssetCritic, SCMDPPolicy, per_asset
+
+
+class Batch(NamedTuple):
+    """Transitions as batch x assets x features. A reward for the whole portfolio has one row."""
+
+    inputs: Inputs
+    next_inputs: Inputs
+    assets: th.Tensor
+    offset: th.Tensor
+    action: th.Tensor
+    reward: th.Tensor
+    discount: th.Tensor
+
+    def pool(self, values: th.Tensor) -> th.Tensor:
+        """Per-asset values at the level of the rewards: as they are, or their mean for the portfolio."""
+        return values if self.reward.shape[1] > 1 else asset_mean(values, self.inputs.present)
+
+    def mean(self, values: th.Tensor) -> th.Tensor:
+        return asset_mean(values.expand(*values.shape[:-2], len(self.assets), 1), self.inputs.present).mean()
+
+
+class SCMDPSAC(SAC):
+    """
+    SAC with the two state learners of the stationarity-constrained MDP.
+
+    Other arguments are SAC's. ``policy_kwargs`` takes the settings of ``AssetPolicy`` and ``StateLearners``.
+    On an env that is not one of this package's, SB3's own buffer and one TD error a sample are used.
+
+    :param ns_learning_rate: The learning rate of the non-stationary learner
+    :param stnr_learning_rate: The learning rate of the stationary learner
+    :param beta: The weight of each learner's KL term
+    :param mask_ratio: The share of assets whose indicators are zeroed in updates
+    :param expert: Whether the expert's trades fill the replay buffer first, and stay in it
+    :param credit: ``asset`` gives each asset its own TD error; ``portfolio`` is the paper's single one
+    :param relative: Whether rewards are taken relative to equal weights
+    :param reward_scale: Multiplies a portfolio env's rewards; 100 makes them percentages
+    :param assets_per_update: With credit by asset, an update learns from this many, drawn at random
+    :param max_grad_norm: The gradient's norm is clipped to this
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MultiInputPolicy": SCMDPPolicy}
+    policy: SCMDPPolicy  # type: ignore[assignment]
+    actor: AssetActor  # type: ignore[assignment]
+    critic: AssetCritic  # type: ignore[assignment]
+    critic_target: AssetCritic  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        policy: str | type[SCMDPPolicy],
+        env: GymEnv | str,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 20_000,
+        batch_size: int = 32,
+        tau: float = 0.05,
+        gamma: float = 0.9,
+        ent_coef: str | float = 0.05,
+        ns_learning_rate: float = 1e-3,
+        stnr_learning_rate: float = 1e-3,
+        beta: float = 0.01,
+        mask_ratio: float = 0.5,
+        expert: bool = False,
+        credit: str = "asset",
+        relative: bool = True,
+        reward_scale: float = 100.0,
+        assets_per_update: int = 32,
+        max_grad_norm: float = 10.0,
+        **kwargs: Any,
+    ):
+        check_choice("credit", credit, ("asset", "portfolio"))
+        check_range("mask_ratio", mask_ratio, 0, 1)
+        check_range("assets_per_update", assets_per_update, 2)
+        if kwargs.get("use_sde") or kwargs.get("n_steps", 1) != 1:
+            raise UserError("SC-MDP supports neither use_sde nor n_steps")
+        self.ns_learning_rate, self.stnr_learning_rate = ns_learning_rate, stnr_learning_rate
+        self.beta, self.mask_ratio, self.expert = beta, mask_ratio, expert
+        self.credit, self.relative, self.reward_scale = credit, relative, reward_scale
+        self.assets_per_update, self.max_grad_norm = assets_per_update, max_grad_norm
+        self._losses: dict[str, th.Tensor] = {}
+        kwargs |= {"buffer_size": buffer_size, "batch_size": batch_size, "tau": tau, "gamma": gamma}
+        super().__init__(policy, env, learning_rate, ent_coef=ent_coef, **kwargs)  # type: ignore[arg-type]
+
+    def _setup_model(self) -> None:
+        self.policy_kwargs.pop("use_sde", None)
+        if self.replay_buffer_class is None and simulator_of(self.env):
+            self.replay_buffer_class = MarketReplayBuffer
+        if self.replay_buffer_class is MarketReplayBuffer:
+            rewards = {"relative": self.relative, "reward_scale": self.reward_scale}
+            self.replay_buffer_kwargs = rewards | {"per_asset": self.credit == "asset"}
+        if self.target_entropy == "auto":  # entropies are those of one asset's row of the action
+            n_shared = self.action_space.shape[0] - self.observation_space["indicators"].shape[0]  # type: ignore[index]
+            self.target_entropy = -1.0 - n_shared
+        super()._setup_model()
+        learners = self.policy.features_extractor
+        rates = ((learners.ns, self.ns_learning_rate), (learners.stnr, self.stnr_learning_rate))
+        groups = [{"params": list(learner.parameters()) if learner else [], "lr": lr} for learner, lr in rates]
+        self.learner_optimizer = self.policy.make_optimizer(groups, self.ns_learning_rate)
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        buffer = self.replay_buffer
+        if isinstance(buffer, MarketReplayBuffer):
+            buffer.attach(self.env)
+        if self.expert and buffer is not None and buffer.size() == 0:
+            fill_with_expert(buffer, self.env)
+            if isinstance(buffer, MarketReplayBuffer):
+                buffer.protect()
+        return super()._setup_learn(*args, **kwargs)
+
+    def train(self, gradient_steps: int, batch_size: int = 32) -> None:
+        optimizers = [self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer]
+        self._update_learning_rate([optimizer for optimizer in optimizers if optimizer is not None])
+        learners = self.policy.features_extractor
+        for _ in range(gradient_steps):
+            batch = self.sample(batch_size)
+            state = learners.encode(batch.inputs)
+
+            # The critic's loss reaches the learners beside their own.
+            losses = learners.losses(state, batch.inputs, batch.assets, batch.offset)
+            critic_loss = self.critic_loss(batch, state)
+            self.descend(critic_loss + elbo_loss(losses, self.beta), self.critic.optimizer, self.learner_optimizer)
+
+            # The actor's loss does not.
+            actor_loss, log_prob = self.actor_loss(batch, state.detach())
+            self.descend(actor_loss, self.actor.optimizer)
+
+            if self.ent_coef_optimizer is not None and self.log_ent_coef is not None:
+                surplus = batch.mean(log_prob.detach()) + self.target_entropy  # type: ignore[operator]
+                self.descend(-self.log_ent_coef.sum() * surplus, self.ent_coef_optimizer)
+            self._n_updates += 1
+            if self._n_updates % self.target_update_interval == 0:
+                with th.no_grad():
+                    th._foreach_lerp_(list(self.critic_target.parameters()), list(self.critic.parameters()), self.tau)
+            self._losses = losses | {"critic_loss": critic_loss, "actor_loss": actor_loss, "ent_coef": self.alpha}
+
+    @property
+    def alpha(self) -> th.Tensor:
+        return self.ent_coef_tensor if self.log_ent_coef is None else self.log_ent_coef.detach().exp()
+
+    def sample(self, batch_size: int) -> Batch:
+        data: Any = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)  # type: ignore[union-attr]
+        obs, next_obs = ({key: x.float() for key, x in o.items()} for o in (data.observations, data.next_observations))
+        n, reward = obs["indicators"].shape[1], data.rewards[..., None]
+        assets = th.randperm(n, device=self.device)
+        if reward.shape[1] > 1:
+            assets = assets[: self.assets_per_update]
+            reward = reward.index_select(1, assets)
+        return Batch(
+            inputs=make_inputs(obs, self.mask_ratio).take(assets),
+            next_inputs=make_inputs(next_obs).take(assets),
+            assets=assets,
+            offset=(next_obs["indicators"] - obs["indicators"]).index_select(1, assets),
+            action=per_asset(data.actions, n).index_select(1, assets),
+            reward=reward,
+            discount=self.gamma * (1 - data.dones[..., None]),
+        )
+
+    def next_value(self, batch: Batch, next_state: th.Tensor) -> th.Tensor:
+        action, log_prob = self.actor.action_log_prob(next_state, batch.next_inputs.present)
+        return batch.pool(self.critic_target(next_state, action) - self.alpha * log_prob).amin(0)
+
+    def critic_loss(self, batch: Batch, state: th.Tensor) -> th.Tensor:
+        """Equation 5."""
+        with th.no_grad():
+            next_state = self.policy.features_extractor.encode(batch.next_inputs)
+            y = batch.reward + batch.discount * self.next_value(batch, next_state)
+        return batch.mean((batch.pool(self.critic(state, batch.action)) - y).square())
+
+    def actor_loss(self, batch: Batch, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """Equation 6, and the log-probabilities of the actions that it drew."""
+        action, log_prob = self.actor.action_log_prob(state, batch.inputs.present)
+        return batch.mean(batch.pool(self.alpha * log_prob - self.critic(state, action)).amax(0)), log_prob
+
+    def descend(self, loss: th.Tensor, *optimizers: th.optim.Optimizer) -> None:
+        """One clipped gradient step, on the parameters of these optimizers alone."""
+        parameters = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
+        for parameter, gradient in zip(parameters, th.autograd.grad(loss, parameters), strict=True):
+            parameter.grad = gradient
+        clip_grad_norm_(parameters, self.max_grad_norm, foreach=True)
+        for optimizer in optimizers:
+            optimizer.step()
+
+    def dump_logs(self) -> None:
+        # Losses stay on the device until they are logged, so that an update never waits for it.
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, loss in self._losses.items():
+            self.logger.record(f"train/{name}", loss.item())
+        super().dump_logs()
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_losses"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        state_dicts, tensors = super()._get_torch_save_params()
+        return [*state_dicts, "learner_optimizer"], tensors
