@@ -46,7 +46,7 @@ class KeepBest(BaseCallback):
         env: VecEnv,
         n_evaluations: int = 10,
         average: float = 0.2,
-        risk_aversion: float = 5.0,
+        risk_aversion: float = 30.0,
         evidence: float | None = 1.0,
         stop_at: float | None = None,
     ):

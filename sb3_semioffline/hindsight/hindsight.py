@@ -15,11 +15,11 @@ from sb3_semioffline.envs.portfolio import PortfolioSimulator
 from sb3_semioffline.envs.simulator import State
 from sb3_semioffline.errors import UserError, check_range
 from sb3_semioffline.scmdp.buffer import simulator_of
-from sb3_semioffline.scmdp.inputs import make_inputs
+from sb3_semioffline.scmdp.inputs import make_inputs, sub_universe
 from sb3_semioffline.scmdp.learners import elbo_loss
 from sb3_semioffline.scmdp.policies import AssetPolicy
 
-LEARNER_ASSETS = 32
+LEARNER_ASSETS = 16
 
 
 class HindsightPolicy(AssetPolicy):
@@ -33,14 +33,8 @@ class HindsightPolicy(AssetPolicy):
     def __init__(self, *args: Any, non_stationary: bool = False, stationary: bool = False, **kwargs: Any):
         super().__init__(*args, non_stationary=non_stationary, stationary=stationary, **kwargs)
 
-    def inputs(self, observation: dict[str, th.Tensor]) -> Any:
-        batch, n, _ = observation["indicators"].shape
-        inputs = make_inputs(observation | {"account": observation["indicators"].new_zeros(batch, n + 1)})
-        return inputs._replace(account=0 * inputs.account)
-
     def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
-        inputs = self.inputs({key: value.float() for key, value in observation.items()})
-        return self.actor(self.features_extractor.encode(inputs), inputs.present)
+        return super()._predict(observation | {"account": 0 * observation["account"]}, deterministic=True)
 
 
 class Hindsight(BaseAlgorithm):
@@ -71,7 +65,7 @@ class Hindsight(BaseAlgorithm):
         learning_rate: float | Schedule = 3e-3,
         batch_size: int = 16,
         horizon: int = 32,
-        risk_aversion: float = 10.0,
+        risk_aversion: float = 40.0,
         shrinkage: float = 1e-4,
         beta: float = 0.01,
         max_grad_norm: float = 1.0,
@@ -159,9 +153,9 @@ class Hindsight(BaseAlgorithm):
         self._update_learning_rate(self.policy.optimizer)
         market, learners = simulator.market, self.policy.features_extractor
         days = (state.day + th.arange(horizon, device=self.device)[:, None]).flatten()
-        inputs = self.policy.inputs(market.observe(days, simulator.covariance))
-        encoded = learners.encode(inputs)
-        actions = self.policy.actor(encoded, inputs.present)
+        obs = market.observe(days, simulator.covariance)
+        obs["account"] = th.zeros(len(days), learners.n_assets + 1, device=self.device)
+        actions = self.policy._predict(obs)
 
         wealth = [state.account.wealth]
         for action in actions.double().unflatten(0, (horizon, -1)):
@@ -176,8 +170,9 @@ class Hindsight(BaseAlgorithm):
         losses = {}
         if learners.ns or learners.stnr:
             assets = th.randperm(learners.n_assets, device=self.device)[:LEARNER_ASSETS]
-            offset = (market.indicators[days + 1] - market.indicators[days])[:, assets]
-            losses = learners.losses(encoded[:, assets], inputs.take(assets), assets, offset)
+            obs = sub_universe(obs, assets)
+            inputs = make_inputs(obs)
+            losses = learners.losses(learners.encode(inputs), inputs, obs, market.indicators[days + 1][:, assets])
         self.policy.optimizer.zero_grad()
         (elbo_loss(losses, self.beta) - 100 * utility).backward()
         clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)

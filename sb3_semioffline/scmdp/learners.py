@@ -6,7 +6,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_
 from torch import nn
 
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.scmdp.inputs import N_ACCOUNT, N_RISK, Inputs, asset_mean, make_inputs
+from sb3_semioffline.scmdp.inputs import N_ACCOUNT, N_RISK, Inputs, Observation, asset_mean, covariance, make_inputs
 
 DECODED_RANK = 4
 
@@ -88,7 +88,7 @@ class StateLearners(BaseFeaturesExtractor):
         self,
         observation_space: spaces.Dict,
         latent_dim: int = 4,
-        width: int = 32,
+        width: int = 16,
         non_stationary: bool = True,
         stationary: bool = True,
     ):
@@ -96,7 +96,6 @@ class StateLearners(BaseFeaturesExtractor):
         if not {"indicators", "account"} <= keys or not keys & {"factors", "covariance"}:
             raise UserError("this policy needs a Dict observation of indicators, factors or covariance, and account")
         self.n_assets, k = observation_space["indicators"].shape  # type: ignore[misc]
-        self.factored = "factors" in keys
         self.sizes = [2 * latent_dim if non_stationary else k, 2 * latent_dim if stationary else N_RISK + k]
         self.state_dim = sum(self.sizes) + N_ACCOUNT
         super().__init__(observation_space, self.n_assets * self.state_dim)
@@ -113,28 +112,22 @@ class StateLearners(BaseFeaturesExtractor):
         u_stnr = [self.stnr.prior(th.cat([*cov, inputs.tech], -1))] if self.stnr else cov
         return th.cat([u_ns, *u_stnr, inputs.account], -1)
 
-    def covariance(self, inputs: Inputs, assets: th.Tensor) -> th.Tensor:
-        """The matrix among ``assets``, whose rows ``inputs`` holds."""
-        if not self.factored:
-            return inputs.cov.index_select(2, assets)
-        loadings = inputs.cov[..., :-1]
-        return loadings @ loadings.mT + inputs.cov[..., -1].diag_embed()
-
-    def losses(self, state: th.Tensor, inputs: Inputs, assets: th.Tensor, offset: th.Tensor) -> dict[str, th.Tensor]:
+    def losses(self, state: th.Tensor, inputs: Inputs, obs: Observation, tomorrow: th.Tensor) -> dict[str, th.Tensor]:
         """
         Each learner's reconstruction error and KL(posterior, prior).
 
         :param state: ``encode(inputs)``, which holds the priors
-        :param assets: The assets whose rows ``inputs`` holds
-        :param offset: Their unmasked change in indicators up to the next day
+        :param obs: The unmasked observation behind ``inputs``
+        :param tomorrow: The next day's indicators
         """
         u_ns, u_stnr, _ = state.split([*self.sizes, N_ACCOUNT], -1)
         terms = {}
         if self.ns:
             q = self.ns.infer(inputs)
-            terms["ns_l2"] = self.ns.error(sample(q), inputs, self.covariance(inputs, assets))
+            terms["ns_l2"] = self.ns.error(sample(q), inputs, covariance(obs) / inputs.level)
             terms["ns_kl"] = kl_divergence(q, u_ns)
         if self.stnr:
+            offset = tomorrow - obs["indicators"]
             q = self.stnr.infer(inputs, offset)
             terms["stnr_l2"] = self.stnr.error(sample(q), inputs, offset)
             terms["stnr_kl"] = kl_divergence(q, u_stnr)

@@ -121,7 +121,7 @@ class AssetPolicy(BasePolicy):
         observation_space: spaces.Dict,
         action_space: spaces.Box,
         lr_schedule: Schedule,
-        width: int = 32,
+        width: int = 16,
         weight_decay: float = 0.0,
         **learners: Any,
     ):

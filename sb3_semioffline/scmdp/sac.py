@@ -7,12 +7,13 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import polyak_update
 from torch.nn.utils import clip_grad_norm_
 
 from sb3_semioffline.errors import UserError, check_choice, check_range
 from sb3_semioffline.scmdp.buffer import MarketReplayBuffer, simulator_of
 from sb3_semioffline.scmdp.expert import fill_with_expert
-from sb3_semioffline.scmdp.inputs import Inputs, asset_mean, make_inputs
+from sb3_semioffline.scmdp.inputs import Inputs, Observation, asset_mean, make_inputs, sub_universe
 from sb3_semioffline.scmdp.learners import elbo_loss
 from sb3_semioffline.scmdp.policies import AssetActor, AssetCritic, SCMDPPolicy, per_asset
 
@@ -20,10 +21,10 @@ from sb3_semioffline.scmdp.policies import AssetActor, AssetCritic, SCMDPPolicy,
 class Batch(NamedTuple):
     """Transitions as batch x assets x features. A reward for the whole portfolio has one row."""
 
+    obs: Observation
     inputs: Inputs
     next_inputs: Inputs
-    assets: th.Tensor
-    offset: th.Tensor
+    tomorrow: th.Tensor
     action: th.Tensor
     reward: th.Tensor
     discount: th.Tensor
@@ -33,7 +34,8 @@ class Batch(NamedTuple):
         return values if self.reward.shape[1] > 1 else asset_mean(values, self.inputs.present)
 
     def mean(self, values: th.Tensor) -> th.Tensor:
-        return asset_mean(values.expand(*values.shape[:-2], len(self.assets), 1), self.inputs.present).mean()
+        """The mean over everything, without the assets that are absent."""
+        return asset_mean(values, self.inputs.present).mean()
 
 
 class SCMDPSAC(SAC):
@@ -52,6 +54,8 @@ class SCMDPSAC(SAC):
     :param relative: Whether rewards are taken relative to equal weights
     :param reward_scale: Multiplies a portfolio env's rewards; 100 makes them percentages
     :param assets_per_update: With credit by asset, an update learns from this many, drawn at random
+    :param policy_delay: The actor learns in every so many updates
+    :param learner_delay: The state learners' own losses are added in every so many updates
     :param max_grad_norm: The gradient's norm is clipped to this
     """
 
@@ -79,19 +83,24 @@ class SCMDPSAC(SAC):
         credit: str = "asset",
         relative: bool = True,
         reward_scale: float = 100.0,
-        assets_per_update: int = 32,
+        assets_per_update: int = 16,
+        policy_delay: int = 2,
+        learner_delay: int = 4,
         max_grad_norm: float = 10.0,
         **kwargs: Any,
     ):
         check_choice("credit", credit, ("asset", "portfolio"))
         check_range("mask_ratio", mask_ratio, 0, 1)
         check_range("assets_per_update", assets_per_update, 2)
+        check_range("policy_delay", policy_delay, 1)
+        check_range("learner_delay", learner_delay, 1)
         if kwargs.get("use_sde") or kwargs.get("n_steps", 1) != 1:
             raise UserError("SC-MDP supports neither use_sde nor n_steps")
         self.ns_learning_rate, self.stnr_learning_rate = ns_learning_rate, stnr_learning_rate
         self.beta, self.mask_ratio, self.expert = beta, mask_ratio, expert
         self.credit, self.relative, self.reward_scale = credit, relative, reward_scale
         self.assets_per_update, self.max_grad_norm = assets_per_update, max_grad_norm
+        self.policy_delay, self.learner_delay = policy_delay, learner_delay
         self._losses: dict[str, th.Tensor] = {}
         kwargs |= {"buffer_size": buffer_size, "batch_size": batch_size, "tau": tau, "gamma": gamma}
         super().__init__(policy, env, learning_rate, ent_coef=ent_coef, **kwargs)  # type: ignore[arg-type]
@@ -130,23 +139,26 @@ class SCMDPSAC(SAC):
             batch = self.sample(batch_size)
             state = learners.encode(batch.inputs)
 
-            # The critic's loss reaches the learners beside their own.
-            losses = learners.losses(state, batch.inputs, batch.assets, batch.offset)
+            # The critic's loss reaches the state learners, beside their own.
+            losses = {}
+            if self._n_updates % self.learner_delay == 0:
+                losses = learners.losses(state, batch.inputs, batch.obs, batch.tomorrow)
             critic_loss = self.critic_loss(batch, state)
             self.descend(critic_loss + elbo_loss(losses, self.beta), self.critic.optimizer, self.learner_optimizer)
+            self._losses |= losses | {"critic_loss": critic_loss}
 
             # The actor's loss does not.
-            actor_loss, log_prob = self.actor_loss(batch, state.detach())
-            self.descend(actor_loss, self.actor.optimizer)
+            if self._n_updates % self.policy_delay == 0:
+                actor_loss, log_prob = self.actor_loss(batch, state.detach())
+                self.descend(actor_loss, self.actor.optimizer)
+                if self.ent_coef_optimizer is not None and self.log_ent_coef is not None:
+                    surplus = batch.mean(log_prob.detach()) + self.target_entropy  # type: ignore[operator]
+                    self.descend(-self.log_ent_coef.sum() * surplus, self.ent_coef_optimizer)
+                self._losses |= {"actor_loss": actor_loss, "ent_coef": self.alpha}
 
-            if self.ent_coef_optimizer is not None and self.log_ent_coef is not None:
-                surplus = batch.mean(log_prob.detach()) + self.target_entropy  # type: ignore[operator]
-                self.descend(-self.log_ent_coef.sum() * surplus, self.ent_coef_optimizer)
-            self._n_updates += 1
             if self._n_updates % self.target_update_interval == 0:
-                with th.no_grad():
-                    th._foreach_lerp_(list(self.critic_target.parameters()), list(self.critic.parameters()), self.tau)
-            self._losses = losses | {"critic_loss": critic_loss, "actor_loss": actor_loss, "ent_coef": self.alpha}
+                polyak_update(self.critic.parameters(), self.critic_target.parameters(), self.tau)
+            self._n_updates += 1
 
     @property
     def alpha(self) -> th.Tensor:
@@ -154,21 +166,21 @@ class SCMDPSAC(SAC):
 
     def sample(self, batch_size: int) -> Batch:
         data: Any = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)  # type: ignore[union-attr]
-        obs, next_obs = ({key: x.float() for key, x in o.items()} for o in (data.observations, data.next_observations))
-        n, reward = obs["indicators"].shape[1], data.rewards[..., None]
-        assets = th.randperm(n, device=self.device)
-        if reward.shape[1] > 1:
-            assets = assets[: self.assets_per_update]
-            reward = reward.index_select(1, assets)
-        return Batch(
-            inputs=make_inputs(obs, self.mask_ratio).take(assets),
-            next_inputs=make_inputs(next_obs).take(assets),
-            assets=assets,
-            offset=(next_obs["indicators"] - obs["indicators"]).index_select(1, assets),
-            action=per_asset(data.actions, n).index_select(1, assets),
-            reward=reward,
-            discount=self.gamma * (1 - data.dones[..., None]),
-        )
+        # Today and tomorrow are prepared as one batch, as small tensors cost by the call.
+        both = {key: th.cat([rows, data.next_observations[key]]).float() for key, rows in data.observations.items()}
+        n = both["indicators"].shape[1]
+        action, reward = per_asset(data.actions, n), data.rewards[..., None]
+        if reward.shape[1] > self.assets_per_update:
+            assets = th.randperm(n, device=self.device)[: self.assets_per_update]
+            both, action, reward = sub_universe(both, assets), action[:, assets], reward[:, assets]
+        shown = None
+        if self.mask_ratio:
+            ranks = th.rand(batch_size, action.shape[1], 1, device=self.device).argsort(1)
+            shown = th.cat([ranks >= int(self.mask_ratio * action.shape[1]), th.ones_like(ranks)])
+        inputs, next_inputs = map(Inputs._make, zip(*(x.chunk(2) for x in make_inputs(both, shown)), strict=True))
+        obs = {key: rows[:batch_size] for key, rows in both.items()}
+        discount = self.gamma * (1 - data.dones[..., None])
+        return Batch(obs, inputs, next_inputs, both["indicators"][batch_size:], action, reward, discount)
 
     def next_value(self, batch: Batch, next_state: th.Tensor) -> th.Tensor:
         action, log_prob = self.actor.action_log_prob(next_state, batch.next_inputs.present)
@@ -189,7 +201,8 @@ class SCMDPSAC(SAC):
     def descend(self, loss: th.Tensor, *optimizers: th.optim.Optimizer) -> None:
         """One clipped gradient step, on the parameters of these optimizers alone."""
         parameters = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
-        for parameter, gradient in zip(parameters, th.autograd.grad(loss, parameters), strict=True):
+        gradients = th.autograd.grad(loss, parameters, allow_unused=True)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient
         clip_grad_norm_(parameters, self.max_grad_norm, foreach=True)
         for optimizer in optimizers:
