@@ -15,6 +15,11 @@ from sb3_semioffline.files import atomic_write
 FIELDS = ("close", "raw_close", "open", "high", "low", "volume")
 
 
+def ticker_key(ticker: str) -> str:
+    """What all spellings of one ticker share: aapl is AAPL, and BP. is BP."""
+    return ticker.casefold().rstrip(".")
+
+
 @dataclass(frozen=True, eq=False)
 class Prices:
     """
@@ -60,18 +65,23 @@ class Prices:
         index = None if self.index is None else self.index.reindex(tables["close"].index)
         return replace(self, **tables, extras=extras, index=index)
 
+    def noting(self, *notes: str) -> "Prices":
+        return replace(self, notes=(*self.notes, *notes))
+
     def between(self, start: pd.Timestamp | str | None, end: pd.Timestamp | str | None) -> "Prices":
         """The days from ``start`` to ``end``, both included."""
         return self.map(lambda table: table.loc[start:end])
 
     def select(self, tickers: Sequence[str]) -> "Prices":
-        """These tickers, in this order."""
-        if missing := [ticker for ticker in tickers if ticker not in self.close.columns]:
+        """These tickers, in this order and spelling."""
+        own = {ticker_key(ticker): ticker for ticker in self.tickers}
+        if missing := [ticker for ticker in tickers if ticker_key(ticker) not in own]:
             raise UserError(
                 f"{self.source} has no prices for {', '.join(missing[:20])} "
                 f"from {self.dates[0]:%Y-%m-%d} to {self.dates[-1]:%Y-%m-%d}"
             )
-        return self.map(lambda table: table[list(tickers)])
+        columns = [own[ticker_key(ticker)] for ticker in tickers]
+        return self.map(lambda table: table[columns].set_axis(list(tickers), axis=1))
 
     def _arrays(self) -> dict[str, np.ndarray]:
         tables = self.tables() | {f"extra{i}": table for i, table in enumerate(self.extras.values())}

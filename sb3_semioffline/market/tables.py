@@ -1,0 +1,241 @@
+"""From files, folders, archives and DataFrames to tables of cells."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import re
+import warnings
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+import pandas as pd
+
+from sb3_semioffline.errors import UserError, import_extra
+from sb3_semioffline.market.numbers import find_decimal, tidy
+from sb3_semioffline.market.options import option
+
+LIMITS = {"bytes": 2**30, "rows": 20_000_000, "columns": 60_000, "assets": 10_000, "prices": 50_000_000}
+PACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+EXCEL, PARQUET = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (".parquet", ".pq")
+SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".zip", *EXCEL, *PARQUET, *PACKERS)
+ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+EMPTY_CELLS = ["", "null", "NULL", "NaN", "nan", "NA", "N/A", "#N/A", "-"]
+ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError)  # the last: a password
+HEAD_ROWS = 40
+
+
+def check_size(source: str, count: int, unit: str) -> None:
+    if count > LIMITS[unit]:
+        raise UserError(f"{source} is over the limit of {LIMITS[unit]:,} {unit}; keep the part that you need")
+
+
+class Table:
+    """
+    Rows of cells, of which the first few are at hand as text so that the header can be found.
+
+    :param source: As messages name it
+    :param name: The ticker, should the table be one asset's and not say which
+    """
+
+    head: list[list[str]]
+    is_sheet = False
+    separator = ""
+
+    def __init__(self, source: str, name: str) -> None:
+        self.source, self.name = source, name
+
+    def _set_head(self, rows: list[list[Any]]) -> None:
+        width = max(map(len, rows), default=0)
+        check_size(self.source, width, "columns")
+        self.head = [[tidy(cell) for cell in row] + [""] * (width - len(row)) for row in rows]
+
+    def _rows(self, start: int, text: Collection[int], decimal: str | None) -> pd.DataFrame:
+        raise NotImplementedError
+
+    def body(self, start: int, text: Collection[int], decimal: str | None) -> tuple[pd.DataFrame, str]:
+        """The rows from ``start`` on, with the columns at ``text`` kept as text; and the decimal mark."""
+        cells = (cell for row in self.head[start:] for i, cell in enumerate(row) if i not in text)
+        decimal = decimal or find_decimal(islice(cells, 1000), self.separator == ";")[0]
+        rows = self._rows(start, text, decimal)
+        if decimal is None:
+            columns = (column.unique() for i, column in rows.items() if i not in text)
+            cells = (tidy(cell) for column in columns for cell in column if isinstance(cell, str))
+            decimal, doubtful = find_decimal(cells, self.separator == ";")
+            if decimal is None:
+                raise UserError(
+                    f"{self.source}: {doubtful} can be a fraction or thousands; name the decimal mark "
+                    f"with {option('decimal', 'point')} or {option('decimal', 'comma')}"
+                )
+        return rows, decimal
+
+
+class FrameTable(Table):
+    """A DataFrame, whose column labels and index count as cells, or a sheet, which has only cells."""
+
+    def __init__(self, frame: pd.DataFrame, source: str, name: str, is_sheet: bool = False) -> None:
+        super().__init__(source, name)
+        check_size(source, len(frame), "rows")
+        labels = []
+        if not is_sheet:
+            if any(frame.index.names) or frame.index.dtype.kind not in "iu" or frame.index.min() > 1e7:
+                names = ["" if name is None or name in frame.columns else name for name in frame.index.names]
+                frame = frame.rename_axis(names).reset_index(allow_duplicates=True)
+            labels = [list(frame.columns.get_level_values(i)) for i in range(frame.columns.nlevels)]
+        self.frame = frame.set_axis(range(frame.shape[1]), axis=1)
+        self.n_labels, self.is_sheet = len(labels), is_sheet
+        rows = self.frame.head(HEAD_ROWS).to_numpy(object, na_value="").tolist()
+        self._set_head(labels + rows)
+
+    def _rows(self, start: int, text: Collection[int], decimal: str | None) -> pd.DataFrame:
+        return self.frame.iloc[max(start - self.n_labels, 0) :].infer_objects()
+
+    def body(self, start: int, text: Collection[int], decimal: str | None) -> tuple[pd.DataFrame, str]:
+        # Cells that are already numbers say nothing about how the others are written.
+        rows = self._rows(start, text, decimal)
+        columns = [column for i, column in rows.items() if i not in text and column.dtype.kind == "O"]
+        cells = [tidy(cell) for column in columns for cell in column.head(1000) if isinstance(cell, str)]
+        found = decimal or find_decimal(cells, doubt_points=False)[0]
+        return (rows, found) if found else super().body(start, text, None)
+
+
+class TextTable(Table):
+    """Delimited text."""
+
+    def __init__(self, data: bytes, source: str, name: str) -> None:
+        super().__init__(source, name)
+        check_size(source, data.count(b"\n"), "rows")
+        match = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS).best()
+        if match is None:
+            raise UserError(f"{source} is not text in a known encoding; save it as CSV in UTF-8")
+        self.data, self.encoding = data, match.encoding.replace("utf_8", "utf-8")
+        lines = list(islice(self._text(), HEAD_ROWS))
+        if lines:
+            lines[0] = lines[0].removeprefix("\ufeff")
+        splits = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in "\t;|,"}
+        if not any(_evenness(rows)[0] > len(lines) / 2 for rows in splits.values()):
+            splits[" "] = list(csv.reader(map(str.strip, lines), delimiter=" ", skipinitialspace=True))
+        self.separator = max(splits, key=lambda mark: _evenness(splits[mark]))
+        self._set_head(splits[self.separator])
+
+    def _text(self) -> IO[str]:
+        return io.TextIOWrapper(io.BytesIO(self.data), self.encoding, newline="")
+
+    def _rows(self, start: int, text: Collection[int], decimal: str | None) -> pd.DataFrame:
+        width = len(self.head[0])
+        numeric = [i for i in range(width) if i not in text]
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # stray text is dealt with later
+                return pd.read_csv(
+                    io.BytesIO(self.data),
+                    encoding=self.encoding,
+                    sep=self.separator,
+                    skiprows=start,
+                    names=range(width),
+                    skipinitialspace=True,
+                    decimal=decimal or ".",
+                    dtype=dict.fromkeys(text, "category") | ({} if decimal else dict.fromkeys(numeric, str)),
+                    keep_default_na=False,
+                    na_values=dict.fromkeys(numeric, EMPTY_CELLS),
+                    # Right to the last bit, where that takes no time to speak of.
+                    float_precision="round_trip" if len(self.data) < 2**22 else None,
+                )
+        except (pd.errors.ParserError, UnicodeError) as error:
+            cause = str(error).rpartition("error: ")[2].strip()
+            raise UserError(f"{self.source} is not one table: {cause}") from error
+
+
+def _evenness(rows: list[list[str]]) -> tuple[int, bool]:
+    """How many rows split into the same number of cells; a separator that is not the file's splits few."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths.values(), default=0), len(widths) == 1
+
+
+def stem(path: str | Path) -> str:
+    """A file's name without the suffixes of its format; BRK.B.csv.gz gives BRK.B."""
+    path = Path(path)
+    return stem(path.stem) if path.suffix.lower() in SUFFIXES else path.name
+
+
+def is_table(path: str | Path) -> bool:
+    """Whether a file in a folder or an archive is one to read."""
+    skipped = re.search(r"(^|/)(\.|~\$|__MACOSX|readme\b|licen[cs]e\b)", Path(path).as_posix(), re.IGNORECASE)
+    return Path(path).suffix.lower() in SUFFIXES and not skipped
+
+
+def _unpack(file: IO[bytes], source: str, name: str) -> Iterator[Table]:
+    suffix = Path(name).suffix.lower()
+    if suffix in PACKERS:
+        with PACKERS[suffix](file) as inner:
+            yield from _unpack(inner, source, Path(name).stem)
+        return
+    data = file.read(LIMITS["bytes"] + 1)
+    check_size(source, len(data), "bytes")
+    if data.startswith(b"PK\x03\x04"):
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        check_size(source, sum(member.file_size for member in archive.infolist()), "bytes")
+        if suffix not in EXCEL and "[Content_Types].xml" not in archive.namelist():
+            members = sorted(archive.namelist())
+            for member in members if len(members) == 1 else filter(is_table, members):
+                if not member.lower().endswith(".zip"):
+                    yield from _unpack(archive.open(member), f"{source}/{member}", member)
+            return
+    # Formats go by content, as vendors call their text files .xls.
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        yield from _sheets(data, source, stem(name))
+    elif data.startswith(b"PAR1"):
+        parquet = import_extra("pyarrow.parquet", "parquet").ParquetFile(io.BytesIO(data))
+        check_size(source, parquet.metadata.num_rows, "rows")
+        yield FrameTable(parquet.read().to_pandas(), source, stem(name))
+    else:
+        yield TextTable(data, source, stem(name))
+
+
+def _sheets(data: bytes, source: str, name: str) -> Iterator[Table]:
+    calamine = import_extra("python_calamine", "excel")
+    try:
+        book = pd.read_excel(
+            io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine="calamine"
+        )
+    except calamine.CalamineError as error:
+        raise UserError(f"cannot read {source}: {error}") from error
+    sheets = {title: sheet for title, sheet in book.items() if not sheet.empty}
+    for title, sheet in sheets.items():
+        label = (source, name) if len(sheets) == 1 else (f"{source}, sheet {title}", title)
+        yield FrameTable(sheet, *label, is_sheet=True)
+
+
+def describe(data: Any) -> str:
+    """The data as messages name it."""
+    return "the DataFrame" if isinstance(data, pd.DataFrame | pd.Series) else str(data)
+
+
+def open_tables(data: str | Path | pd.DataFrame) -> Iterator[Table]:
+    """The tables in a DataFrame, a file, or a folder and those below it."""
+    if isinstance(data, pd.DataFrame | pd.Series):
+        yield FrameTable(pd.DataFrame(data), describe(data), "ASSET")
+        return
+    if not isinstance(data, str | Path) or not data:
+        raise UserError(f"expected the path of a file or folder, or a DataFrame, not {data!r:.60}")
+    root = Path(data).expanduser()
+    paths = [root]
+    if root.is_dir():
+        paths = [path for path in sorted(root.rglob("*")) if is_table(path.relative_to(root))]
+    for path in paths:
+        try:
+            check_size(str(path), path.stat().st_size, "bytes")
+            with path.open("rb") as file:
+                yield from _unpack(file, str(path), path.name)
+        except UserError:
+            raise
+        except (OSError, EOFError, ValueError, csv.Error, *ARCHIVE_ERRORS) as error:
+            cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+            raise UserError(f"cannot read {path}: {cause}") from error
