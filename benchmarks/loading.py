@@ -58,9 +58,8 @@ def main() -> None:
             path = Path(folder, f"{layout}.csv")
             times = [[cpu_seconds(read, path) for read in (load_prices, peer)] for _ in range(args.repeats)]
             ours, theirs = np.min(times, axis=0)
-            print(
-                f"{layout:6} {path.stat().st_size / 1e6:7.0f} {ours:10.2f} {theirs:12.2f} {ours / theirs:7.2f}"
-            )
+            size = path.stat().st_size / 1e6
+            print(f"{layout:6} {size:7.0f} {ours:10.2f} {theirs:12.2f} {ours / theirs:7.2f}")
 
 
 if __name__ == "__main__":

@@ -83,19 +83,20 @@ def _bars(
     given = {field: tables[field].to_numpy() for field in ("open", "high", "low") if field in tables}
     if not given:
         return {}
-    bars = {field: np.where(values > 0, values, np.nan) for field, values in given.items()}
-    high, low = (bars.get(field, np.full(raw.shape, np.nan)) for field in ("high", "low"))
+    bars = {field: np.where(v == 0, np.nan, v) if (v == 0).any() else v for field, v in given.items()}
+    high, low = (bars.get(field, np.broadcast_to(np.nan, raw.shape)) for field in ("high", "low"))
     wrong = dict.fromkeys(bars, _out_of_range(raw.to_numpy(), high, low))
     if (opens := bars.get("open")) is not None:
         # An opening auction can print a little outside the day's range.
         wrong["open"] = wrong["open"] | (opens > high * 1.02) | (opens * 1.02 < low)
-        if (unchecked := np.isnan(high + low) & ~np.isnan(opens)).any():
+        if (unchecked := (np.isnan(high) | np.isnan(low)) & ~np.isnan(opens)).any():
             wrong["open"] |= unchecked & _astray(opens, raw)
-    factor, kept, lost = close.to_numpy() / raw.to_numpy(), {}, np.zeros(raw.shape, bool)
+    factor = 1 if close is raw else close.to_numpy() / raw.to_numpy()
+    kept, lost = {}, np.zeros_like(raw, bool)
     for field, values in bars.items():
         lost |= (wrong[field] & ~np.isnan(values)) | (given[field] == 0)
-        values *= factor
-        values[wrong[field]] = np.nan
+        if close is not raw or wrong[field].any():
+            values = np.where(wrong[field], np.nan, values * factor)
         if not np.isnan(values).all():
             kept[field] = pd.DataFrame(values, raw.index, raw.columns, copy=False)
     if counts := [f"{ticker} ({n} days)" for ticker, n in zip(raw.columns, lost.sum(0), strict=True) if n]:
@@ -117,8 +118,8 @@ def clean(tables: dict[str, pd.DataFrame], source: str, notes: list[str]) -> Pri
     if not assets.all():
         notes.append(f"Left out, as they have no price at all: {listing(close.columns[~assets], 30)}")
     bars = _bars(tables, close, raw, notes)
-    if "volume" in tables and (volume := tables["volume"].where(priced)).notna().any(axis=None):
-        bars["volume"] = volume
+    if (volume := tables.get("volume")) is not None and not np.isnan(volume.to_numpy()).all():
+        bars["volume"] = volume if priced.all() else volume.where(priced)
     extras = {f.removeprefix(EXTRA): tables[f] for f in sorted(tables) if f.startswith(EXTRA)}
     prices = Prices(close, raw, **bars, extras=extras, source=source, notes=tuple(notes))
     if not (days.all() and assets.all()):

@@ -12,29 +12,30 @@ from sb3_semioffline.market.options import listing
 NAMES = {
     "date": """date tradedate tradingdate tradingday pricedate datadate dlycaldt dates datetime timeopen
         opentime timestamp time day dt dtyyyymmdd gmttime localtime snappedat asofdate period datum data
-        fecha tarih tanggal дата 日期 交易日期 交易日 时间 日付 날짜 일자 unix""",
+        fecha дата 日期 交易日期 交易日 时间 日付 날짜 일자 unix""",
     "ticker": """ticker tic symbol tickersymbol tickers symbols tscode stockcode code secid ric instrument
-        asset stock security pair coin sym permno isin wkn simbolo symbole тикер 股票代码 证券代码 代码 銘柄コード
-        コード 종목코드 orderbookid assetid stockid name company id level1 variable 名称""",
+        asset stock security pair coin sym permno isin wkn simbolo symbole тикер 股票代码 证券代码 代码
+        銘柄コード コード 종목코드 orderbookid assetid stockid name company id level1 variable 名称""",
     "adj_close": """adjclose adjustedclose closeadj closeadjusted adjusted adjcloseprice adjustedcloseprice
-        adjustedclosingprice adjprice adjustedprice adjustmentclose closeqfq closehfq 复权收盘价 后复权收盘价
-        前复权收盘价 調整後終値 수정종가""",
+        adjustedclosingprice adjprice adjustedprice adjustmentclose closeqfq closehfq 复权收盘价
+        后复权收盘价 前复权收盘价 調整後終値 수정종가""",
     "close": """close closeprice closingprice closing closelast priceclose pxlast lastprice dlyclose prccd
-        prc dlyprc closeusd unadjustedclose settle schluss schlusskurs cloture fermeture dernier cierre ultimo
-        fechamento chiusura slot slotkoers zamkniecie zuletzt kapanıs закрытие 收盘 收盘价 收盤價 終値 종가 last
-        price priceusd value nav kurs цена 单位净值""",
+        prc dlyprc closeusd unadjustedclose settle schluss schlusskurs cloture fermeture dernier cierre
+        ultimo fechamento chiusura slot slotkoers zamkniecie zuletzt закрытие 收盘 收盘价 收盤價 終値 종가
+        last price priceusd value nav kurs цена 单位净值""",
     "open": """open openprice openingprice opening priceopen pxopen prcod openprc adjopen eroffnung erster
-        eroffnungskurs ouverture ouv apertura abertura otwarcie acılıs открытие откр 开盘 开盘价 開盤價 始値 시가""",
+        eroffnungskurs ouverture ouv apertura abertura otwarcie открытие откр 开盘 开盘价 開盤價 始値 시가""",
     "high": """high highprice highest pricehigh pxhigh prchd adjhigh max hoch tageshoch haut plushaut maximo
         maxima massimo najwyzszy максимум макс 最高 最高价 最高價 高値 고가""",
     "low": """low lowprice lowest pricelow pxlow prcld adjlow min tief tagestief bas plusbas minimo minima
         najnizszy минимум мин 最低 最低价 最低價 安値 저가""",
-    "volume": """volume vol totalvolume pxvolume tradedvolume sharestraded totaltradedquantity tottrdqty cshtrd
-        adjvolume volumefrom stuecke stucke volumen volumi wolumen объем 成交量 出来高 거래량""",
+    "volume": """volume vol totalvolume pxvolume tradedvolume sharestraded totaltradedquantity tottrdqty
+        cshtrd adjvolume volumefrom stuecke stucke volumen volumi wolumen объем 成交量 出来高 거래량""",
 }
 HOLDING_NAMES = {
     "ticker": NAMES["ticker"],
-    "shares": "shares quantity qty sharesheld units position holding holdings stuck anzahl 持仓数量 数量 股数",
+    "shares": """shares quantity qty sharesheld numberofshares units position holding holdings stuck anzahl
+        持仓数量 数量 股数""",
 }
 BARS = ("open", "high", "low", "volume")
 FIELDS = ("adj_close", "close", *BARS)

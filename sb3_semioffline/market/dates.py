@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.numbers import tidy
+from sb3_semioffline.market.numbers import distinct, tidy
 from sb3_semioffline.market.options import option
 
 MONTH_NAMES = "january february march april may june july august september october november december"
@@ -21,6 +21,7 @@ TIME = re.compile(
     re.IGNORECASE,
 )
 UTC = re.compile(r"Z|(UTC|GMT)?([-+]00:?(00)?)|UTC|GMT")
+ISO = re.compile(r"(19|20)\d\d-\d\d-\d\d").fullmatch
 EPOCH, SERIAL_EPOCH = datetime(1970, 1, 1), datetime(1899, 12, 30)
 FORMATS = {"mdy": "%m/%d/%Y", "dmy": "%d/%m/%Y", "ymd": "%y/%m/%d"}
 SURE = "sure"
@@ -65,9 +66,6 @@ def read_date(
     text: str, date_format: str | None = None, serials: bool = True
 ) -> tuple[dict[str, date], bool]:
     """The text's readings, and whether its time may be the next midnight further east, written in UTC."""
-    if not date_format and len(text) == 10 and text[4] == "-":
-        with suppress(ValueError):
-            return {SURE: date.fromisoformat(text)}, False
     day, eve = text, False
     if time := TIME.search(text):
         day = text[: time.start()] + text[time.end() :]
@@ -84,7 +82,8 @@ def read_date(
     readings = _from_words(day)
     if date_format:  # it settles the order, whatever the separators and the year's length
         order = "".join(re.findall("%([ymd])", date_format.lower()))[:3]
-        readings = {SURE: readings[key] for key in (order, SURE) if key in readings}
+        found = readings.get(SURE) or readings.get(order)
+        readings = {SURE: found} if found else {}
     return readings, eve
 
 
@@ -114,7 +113,7 @@ def _find_order(readings: dict[str, dict[str, date]], source: str) -> str:
     for text, days in unsure.items():
         if any(days.get(order) != days.get(first) for order in others):
             raise UserError(f"{source}: day and month cannot be told apart in dates like {text}; give {ways}")
-    # A spreadsheet set to the other order turns the days up to the 12th into wrong dates, and leaves the rest.
+    # A spreadsheet set to the other order makes wrong dates of days up to the 12th, and leaves the rest.
     sure = [text for text, days in readings.items() if SURE in days]
     if sure and all(len(days) == 1 for days in unsure.values()):
         raise UserError(
@@ -126,8 +125,11 @@ def _find_order(readings: dict[str, dict[str, date]], source: str) -> str:
 
 def to_days(column: pd.Series, source: str, date_format: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Each row's position in an array of days, and that array, with NaT for what is not a date."""
-    codes, cells = pd.factorize(column)
-    texts = [*map(tidy, cells.tolist()), ""]  # the code of an empty cell is -1
+    codes, cells = distinct(column)
+    texts = list(map(tidy, cells))
+    if not date_format and all(map(ISO, texts[:-1])):
+        with suppress(ValueError):
+            return codes, np.array(texts, "datetime64[D]")
     readings, eves = zip(*(read_date(text, date_format) for text in texts), strict=True)
     order = _find_order(dict(zip(texts, readings, strict=True)), source)
     found = [days.get(SURE) or days.get(order) for days in readings]

@@ -19,8 +19,10 @@ def _spellings(blocks: Sequence[Block]) -> list[str]:
     """The sorted tickers, each in the spelling that most of its rows have."""
     counts: Counter[str] = Counter()
     for block in blocks:
-        dated = ~np.isnat(block.days)[block.day] if block.ticker.ndim == 1 else slice(None)
-        rows = np.bincount(block.ticker[dated].ravel() % len(block.tickers), minlength=len(block.tickers))
+        codes = block.ticker
+        if codes.ndim == 1 and not (dated := ~np.isnat(block.days).take(block.day)).all():
+            codes = codes[dated]  # a "Total" below the tickers is not one of them
+        rows = np.bincount(codes[codes >= 0], minlength=len(block.tickers))
         for ticker, count in zip(block.tickers, rows.tolist(), strict=True):
             counts[ticker] += count
     rarest_first = reversed(counts.most_common())
@@ -43,6 +45,38 @@ def _conflict(source: str, field: str, ticker: str, day: np.datetime64, values: 
     )
 
 
+def _place(blocks: Sequence[Block], days: np.ndarray, tickers: list[str]) -> dict[str, np.ndarray]:
+    """An array of (tickers, days) for each field. A number may be repeated, but not contradicted."""
+    size = len(tickers) * len(days)
+    starts = {ticker_key(ticker): i * len(days) for i, ticker in enumerate(tickers)}
+    grids: dict[str, np.ndarray] = {}
+    for block in blocks:
+        # Whatever is not wanted falls into one spare cell past the grid's end.
+        by_day = np.where(np.isin(block.days, days), days.searchsorted(block.days), size)
+        by_ticker = np.array([starts.get(ticker_key(ticker), size) for ticker in block.tickers])
+        cells = (by_ticker.take(block.ticker) + by_day.take(block.day)).ravel()
+        np.minimum(cells, size, out=cells)
+        taken = np.zeros(size + 1, bool)
+        taken[cells] = True
+        repeats = np.count_nonzero(taken[:size]) < np.count_nonzero(cells < size)
+        for field, numbers in block.fields.items():
+            values, is_new = numbers.ravel(), field not in grids
+            grid = grids[field] = np.full(size + 1, np.nan) if is_new else grids[field]
+            if is_new and not repeats:
+                grid[cells] = values
+                continue
+            keep = (cells < size) & ~np.isnan(values)
+            where, values = cells[keep], values[keep]
+            before = grid[where]
+            grid[where] = values
+            for other in () if field.startswith(EXTRA) else (before, grid[where]):
+                if len(differ := np.flatnonzero(np.abs(other - values) > 1e-9 * np.abs(values))):
+                    asset, day = divmod(where[first := differ[0]], len(days))
+                    both = f"{values[first]:.10g} and {other[first]:.10g}"
+                    raise _conflict(block.source, field, tickers[asset], days[day], both)
+    return {field: grid[:size].reshape(len(tickers), len(days)) for field, grid in grids.items()}
+
+
 def to_grid(
     blocks: Sequence[Block],
     source: str,
@@ -60,41 +94,14 @@ def to_grid(
     if not len(dates):
         raise UserError(f"{source} runs {span}, and has no days between the start and end that were given")
     found = _spellings(blocks)
-    if missing := [t for t in tickers or () if ticker_key(t) not in set(map(ticker_key, found))]:
+    known = set(map(ticker_key, found))
+    if missing := [ticker for ticker in tickers or () if ticker_key(ticker) not in known]:
         raise UserError(f"{source} has no prices for {listing(missing, 20)} {span}; it has {listing(found)}")
     names = list(tickers or found)
     _check_tickers(names, source)
     check_size(source, len(names), "assets")
     check_size(source, len(names) * len(dates), "prices")
 
-    size, columns = len(dates) * len(names), {ticker_key(name): i for i, name in enumerate(names)}
-    days = dates.to_numpy("datetime64[D]")
-    grids: dict[str, np.ndarray] = {}
-    for block in blocks:
-        # Whatever is not wanted gets a position past the grid's end, and falls into one spare cell there.
-        row = np.where(np.isin(block.days, days), days.searchsorted(block.days) * len(names), size)
-        column = np.array([columns.get(ticker_key(ticker), size) for ticker in block.tickers])
-        cell = np.minimum(row[block.day] + column[block.ticker], size).ravel()
-        for field, numbers in block.fields.items():
-            values, where = numbers.ravel(), cell
-            if (gaps := np.isnan(values)).any():
-                where = np.where(gaps, size, cell)
-            if seen := field in grids:
-                before = grids[field][where]
-            else:
-                grids[field] = np.full(size + 1, np.nan)
-            grid = grids[field]
-            grid[where] = values
-            grid[size] = np.nan
-            # A number that differs from its cell's was overwritten, or has overwritten another block's.
-            for other in [] if field.startswith(EXTRA) else [grid[where], *([before] if seen else [])]:
-                differ = np.flatnonzero(other != values)
-                differ = differ[np.abs(other[differ] - values[differ]) > 1e-9 * np.abs(values[differ])]
-                if len(differ := differ[where[differ] < size]):
-                    day, asset = divmod(where[first := differ[0]], len(names))
-                    both = f"{values[first]:.10g} and {other[first]:.10g}"
-                    raise _conflict(block.source, field, names[asset], days[day], both)
-    shape = (len(dates), len(names))
-    return {
-        f: pd.DataFrame(grid[:size].reshape(shape), dates, names, copy=False) for f, grid in grids.items()
-    }
+    grids = _place(blocks, dates.to_numpy("datetime64[D]"), names)
+    labels = pd.Index(names)
+    return {field: pd.DataFrame(grid.T, dates, labels, copy=False) for field, grid in grids.items()}

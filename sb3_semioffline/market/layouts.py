@@ -12,7 +12,7 @@ from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.columns import BARS, FIELDS, field_of, find_roles, split_name
 from sb3_semioffline.market.dates import to_days
 from sb3_semioffline.market.headers import Header, find_header
-from sb3_semioffline.market.numbers import tidy, to_numbers
+from sb3_semioffline.market.numbers import distinct, tidy, to_numbers
 from sb3_semioffline.market.options import listing, option
 from sb3_semioffline.market.tables import Table
 
@@ -25,7 +25,8 @@ class Block:
     """
     Numbers by field, each for the day ``days[day]`` and the ticker ``tickers[ticker]``.
 
-    ``day`` and ``ticker`` broadcast to the fields' shape, which is all that sets long from wide.
+    ``day`` and ``ticker`` broadcast to the fields' shape, which is (rows) for a long table
+    and (tickers, rows) for a wide one.
     """
 
     source: str
@@ -38,12 +39,9 @@ class Block:
 
 def to_tickers(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each row's position in a list of tickers, and that list."""
-    codes, cells = pd.factorize(column)
+    codes, cells = distinct(column)
     # A spreadsheet holds the ticker 7203 as a number, and TRUE as a truth value.
-    plain = (
-        f"{c:.0f}" if isinstance(c, float) else str(c).upper() if c is True else c for c in cells.tolist()
-    )
-    return codes, [*map(tidy, plain), ""]  # the code of an empty cell is -1
+    return codes, [f"{c:.0f}" if isinstance(c, float) else "TRUE" if c is True else tidy(c) for c in cells]
 
 
 def _is_unnamed(name: str) -> bool:
@@ -72,7 +70,7 @@ class _Reader:
         self.source, self.header = table.source, header
         self.rows, self.decimal = table.body(header.start, text, decimal)
         self.day, self.days = to_days(self.rows[header.date], self.source, date_format)
-        self.dated = ~np.isnat(self.days)[self.day]
+        self.dated = ~np.isnat(self.days).take(self.day)
         self.notes: list[str] = []
         last = max((i for i, name in enumerate(header.names) if name), default=len(header.names))
         for i in range(max(last, header.date) + 1, len(header.names)):
@@ -123,7 +121,7 @@ class _Reader:
             # Yahoo's pages put "0.24 Dividend" in the open of a row that has no close.
             if (bad := bad & self.dated & (priced | (field in CLOSES))).any():
                 raise self.refuse_cell(bad.argmax(), roles[field], field, tickers[ticker[bad.argmax()]])
-        if (nameless := np.equal(tickers, "")[ticker] & priced & self.dated).any():
+        if (nameless := np.equal(tickers, "").take(ticker) & priced & self.dated).any():
             raise UserError(f"{self.source} has a price with no ticker on {self.when(nameless.argmax())}")
         fields = {field: values for field, (values, _) in parsed.items()}
         for i, label in enumerate(self.header.names):
@@ -146,15 +144,14 @@ class _Reader:
             columns.setdefault(field, []).append((ticker, values))
         blocks = []
         for field, pairs in columns.items():
-            tickers, values = [ticker for ticker, _ in pairs], np.array([column for _, column in pairs]).T
+            tickers, values = [ticker for ticker, _ in pairs], np.array([column for _, column in pairs])
             if field in CLOSES and not self.dated.all():
-                self.check_undated(~np.isnan(values).all(1))
-            blocks.append(self.block(tickers, np.arange(len(tickers))[None], {field: values}))
+                self.check_undated(~np.isnan(values).all(0))
+            blocks.append(self.block(tickers, np.arange(len(tickers))[:, None], {field: values}))
         return blocks
 
     def block(self, tickers: list[str], ticker: np.ndarray, fields: dict[str, np.ndarray]) -> Block:
-        day = self.day if ticker.ndim == 1 else self.day[:, None]
-        return Block(self.source, self.days, day, tickers, ticker, fields)
+        return Block(self.source, self.days, self.day, tickers, ticker, fields)
 
 
 def _joined_labels(names: Mapping[int, str]) -> dict[int, tuple[str, str]]:
@@ -198,7 +195,7 @@ def read_table(
         not blocks
         or (bars & {"high", "volume"} and (len(bars) > 1 or len(names) <= 2))
         or ("ticker" in roles and header.names[roles["ticker"]] not in blocks[0].tickers)
-        or (len(names) <= 16 and _looks_like_bars(blocks[0].fields["close"]))
+        or (len(names) <= 16 and _looks_like_bars(blocks[0].fields["close"].T))
     ):
         raise UserError(
             f"{table.source} has no column that is known as a close, among {listing(names.values())}; "

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ CURRENCY = (
     r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪฿₫]|USDT?|EUR|GB[PXp]|JPY|CNY|RMB|HKD|CHF|CAD|AUD|INR|KRW|BRL|PLN|[SND][EOK]K"
     r"|Rs\.?|kr\.?|zł|元|円|원)"
 )
+PLAIN = re.compile(r"[-.0-9A-Za-z]*").fullmatch
 SCALES = {"k": 3, "m": 6, "b": 9, "t": 12, "万": 4, "亿": 8, "%": -2}
 
 
@@ -43,6 +45,8 @@ def decimal_mark(option: str | None) -> str | None:
 def tidy(cell: object) -> str:
     """A cell's text in plain characters, without the marks that keep it as text in a spreadsheet."""
     text = str(cell)
+    if PLAIN(text):
+        return text
     if not text.isascii():
         text = re.sub("[\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
     text = " ".join(text.split()).removeprefix("'").lstrip()
@@ -91,10 +95,18 @@ def _number(cell: object, decimal: str) -> float | None:
     return float(f"{sign}0{whole}.{match['part'] or 0}e{power}")
 
 
+def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Each row's position among the column's distinct cells, and those cells; the last is the empty one."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.codes.to_numpy(), [*column.cat.categories.tolist(), ""]
+    codes, cells = pd.factorize(column)
+    return codes, [*cells.tolist(), ""]
+
+
 def to_numbers(column: pd.Series, decimal: str) -> tuple[np.ndarray, np.ndarray]:
     """The column as floats, and which cells are neither numbers nor empty; those are NaN too."""
     if column.dtype.kind in "fiu":
         return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool)
-    codes, cells = pd.factorize(column)
-    values = [*(_number(cell, decimal) for cell in cells.tolist()), math.nan]  # the code of no value is -1
+    codes, cells = distinct(column)
+    values = [_number(cell, decimal) for cell in cells]
     return np.array(values, np.float64)[codes], np.array([value is None for value in values])[codes]

@@ -10,7 +10,8 @@ import warnings
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -23,13 +24,15 @@ from sb3_semioffline.market.numbers import find_decimal, tidy
 from sb3_semioffline.market.options import option
 
 LIMITS = {"bytes": 2**30, "rows": 20_000_000, "columns": 60_000, "assets": 10_000, "prices": 50_000_000}
-PACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-EXCEL, PARQUET = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (".parquet", ".pq")
-SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".zip", *EXCEL, *PARQUET, *PACKERS)
+PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".parquet", ".pq", ".gz", ".bz2", ".xz", ".zip")
+SUFFIXES += (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
-EMPTY_CELLS = ["", "null", "NULL", "NaN", "nan", "NA", "N/A", "#N/A", "-"]
+EMPTY_CELLS = ["", "null", "NaN", "nan", "N/A", "#N/A"]  # the commonest, which keep a column numeric
 ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError)  # the last: a password
-HEAD_ROWS = 40
+HEAD_ROWS, HEAD_CELLS, SAMPLE_BYTES = 60, 4000, 2**22
+
+Opener = Callable[[], IO[bytes]]
 
 
 def check_size(source: str, count: int, unit: str) -> None:
@@ -55,6 +58,7 @@ class Table:
     def _set_head(self, rows: list[list[Any]]) -> None:
         width = max(map(len, rows), default=0)
         check_size(self.source, width, "columns")
+        rows = rows[: max(12, HEAD_CELLS // (width + 1))]
         self.head = [[tidy(cell) for cell in row] + [""] * (width - len(row)) for row in rows]
 
     def _rows(self, start: int, text: Collection[int], decimal: str | None) -> pd.DataFrame:
@@ -109,48 +113,47 @@ class FrameTable(Table):
 class TextTable(Table):
     """Delimited text."""
 
-    def __init__(self, data: bytes, source: str, name: str) -> None:
+    def __init__(self, opener: Opener, sample: bytes, source: str, name: str) -> None:
         super().__init__(source, name)
-        check_size(source, data.count(b"\n"), "rows")
-        match = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS).best()
+        whole_lines = sample if len(sample) < SAMPLE_BYTES else sample.rpartition(b"\n")[0] or sample
+        match = charset_normalizer.from_bytes(whole_lines, cp_isolation=ENCODINGS).best()
         if match is None:
             raise UserError(f"{source} is not text in a known encoding; save it as CSV in UTF-8")
-        self.data, self.encoding = data, match.encoding.replace("utf_8", "utf-8")
-        lines = list(islice(self._text(), HEAD_ROWS))
-        if lines:
-            lines[0] = lines[0].removeprefix("\ufeff")
+        self.opener, self.encoding = opener, match.encoding.replace("utf_8", "utf-8")
+        with io.TextIOWrapper(opener(), self.encoding, newline="") as text:
+            lines = [line.removeprefix("\ufeff") for line in islice(text, HEAD_ROWS)]
         splits = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in "\t;|,"}
-        if not any(_evenness(rows)[0] > len(lines) / 2 for rows in splits.values()):
-            splits[" "] = list(csv.reader(map(str.strip, lines), delimiter=" ", skipinitialspace=True))
+        if not any(_evenness(rows)[0] > len(lines) / 4 for rows in splits.values()):
+            splits[" "] = list(csv.reader(lines, delimiter=" ", skipinitialspace=True))
         self.separator = max(splits, key=lambda mark: _evenness(splits[mark]))
         self._set_head(splits[self.separator])
 
-    def _text(self) -> IO[str]:
-        return io.TextIOWrapper(io.BytesIO(self.data), self.encoding, newline="")
-
     def _rows(self, start: int, text: Collection[int], decimal: str | None) -> pd.DataFrame:
-        width = len(self.head[0])
-        numeric = [i for i in range(width) if i not in text]
+        columns = range(len(self.head[0]))
+        types = ({} if decimal else dict.fromkeys(columns, "str")) | dict.fromkeys(text, "category")
         try:
-            with warnings.catch_warnings():
+            with self.opener() as file, warnings.catch_warnings():
                 warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # stray text is dealt with later
-                return pd.read_csv(
-                    io.BytesIO(self.data),
+                rows = pd.read_csv(
+                    file,
                     encoding=self.encoding,
                     sep=self.separator,
                     skiprows=start,
-                    names=range(width),
+                    nrows=LIMITS["rows"] + 1,
+                    names=columns,
                     skipinitialspace=True,
                     decimal=decimal or ".",
-                    dtype=dict.fromkeys(text, "category") | ({} if decimal else dict.fromkeys(numeric, str)),
+                    dtype=types,
                     keep_default_na=False,
-                    na_values=dict.fromkeys(numeric, EMPTY_CELLS),
-                    # Right to the last bit, where that takes no time to speak of.
-                    float_precision="round_trip" if len(self.data) < 2**22 else None,
+                    na_values=EMPTY_CELLS,
                 )
-        except (pd.errors.ParserError, UnicodeError) as error:
+        except UnicodeError as error:
+            raise UserError(f"{self.source} changes its encoding midway; save it as CSV in UTF-8") from error
+        except pd.errors.ParserError as error:
             cause = str(error).rpartition("error: ")[2].strip()
             raise UserError(f"{self.source} is not one table: {cause}") from error
+        check_size(self.source, len(rows), "rows")
+        return rows
 
 
 def _evenness(rows: list[list[str]]) -> tuple[int, bool]:
@@ -171,40 +174,48 @@ def is_table(path: str | Path) -> bool:
     return Path(path).suffix.lower() in SUFFIXES and not skipped
 
 
-def _unpack(file: IO[bytes], source: str, name: str) -> Iterator[Table]:
-    suffix = Path(name).suffix.lower()
-    if suffix in PACKERS:
-        with PACKERS[suffix](file) as inner:
-            yield from _unpack(inner, source, Path(name).stem)
-        return
-    data = file.read(LIMITS["bytes"] + 1)
+def _in_memory(file: IO[bytes], source: str) -> Opener:
+    with file:
+        data = file.read(LIMITS["bytes"] + 1)
     check_size(source, len(data), "bytes")
-    if data.startswith(b"PK\x03\x04"):
-        archive = zipfile.ZipFile(io.BytesIO(data))
-        check_size(source, sum(member.file_size for member in archive.infolist()), "bytes")
-        if suffix not in EXCEL and "[Content_Types].xml" not in archive.namelist():
+    return partial(io.BytesIO, data)
+
+
+def _unpack(opener: Opener, source: str, name: str) -> Iterator[Table]:
+    """Formats go by content, as vendors call their text files .xls and browsers unpack a .gz unasked."""
+    with opener() as file:
+        sample = file.read(SAMPLE_BYTES)
+        file.seek(0)
+        for magic, unpack in PACKERS.items():
+            if sample.startswith(magic):
+                opener = _in_memory(unpack(file), source)
+                yield from _unpack(opener, source, name)
+                return
+        if sample.startswith(b"PK\x03\x04"):
+            archive = zipfile.ZipFile(file)
+            check_size(source, sum(member.file_size for member in archive.infolist()), "bytes")
             members = sorted(archive.namelist())
+            if {"[Content_Types].xml", "mimetype"} & set(members):
+                yield from _sheets(file, source, name)
+                return
             for member in members if len(members) == 1 else filter(is_table, members):
-                if not member.lower().endswith(".zip"):
-                    yield from _unpack(archive.open(member), f"{source}/{member}", member)
-            return
-    # Formats go by content, as vendors call their text files .xls.
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        yield from _sheets(data, source, stem(name))
-    elif data.startswith(b"PAR1"):
-        parquet = import_extra("pyarrow.parquet", "parquet").ParquetFile(io.BytesIO(data))
-        check_size(source, parquet.metadata.num_rows, "rows")
-        yield FrameTable(parquet.read().to_pandas(), source, stem(name))
-    else:
-        yield TextTable(data, source, stem(name))
+                inner = f"{source}/{member}"
+                yield from _unpack(_in_memory(archive.open(member), inner), inner, stem(member))
+        elif sample.startswith(b"\xd0\xcf\x11\xe0"):
+            yield from _sheets(file, source, name)
+        elif sample.startswith(b"PAR1"):
+            parquet = import_extra("pyarrow.parquet", "parquet").ParquetFile(file)
+            check_size(source, parquet.metadata.num_rows, "rows")
+            yield FrameTable(parquet.read().to_pandas(), source, name)
+        else:
+            yield TextTable(opener, sample, source, name)
 
 
-def _sheets(data: bytes, source: str, name: str) -> Iterator[Table]:
+def _sheets(file: IO[bytes], source: str, name: str) -> Iterator[Table]:
     calamine = import_extra("python_calamine", "excel")
+    file.seek(0)
     try:
-        book = pd.read_excel(
-            io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine="calamine"
-        )
+        book = pd.read_excel(file, None, header=None, dtype=object, na_filter=False, engine="calamine")
     except calamine.CalamineError as error:
         raise UserError(f"cannot read {source}: {error}") from error
     sheets = {title: sheet for title, sheet in book.items() if not sheet.empty}
@@ -232,8 +243,9 @@ def open_tables(data: str | Path | pd.DataFrame) -> Iterator[Table]:
     for path in paths:
         try:
             check_size(str(path), path.stat().st_size, "bytes")
-            with path.open("rb") as file:
-                yield from _unpack(file, str(path), path.name)
+            # A pipe can be read only once.
+            opener = partial(path.open, "rb") if path.is_file() else _in_memory(path.open("rb"), str(path))
+            yield from _unpack(opener, str(path), stem(path))
         except UserError:
             raise
         except (OSError, EOFError, ValueError, csv.Error, *ARCHIVE_ERRORS) as error:
