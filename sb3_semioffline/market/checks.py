@@ -52,6 +52,21 @@ def _closes(tables: dict[str, pd.DataFrame], notes: list[str]) -> tuple[pd.DataF
     return adjusted, raw
 
 
+def _unpad(close: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Empty the weekends that only repeat Friday's close, as in a file that joins stocks with coins."""
+    weekend = (close.index.day_of_week >= 5)[:, None]
+    if weekend.sum() < 20:
+        return close
+    change = close.to_numpy() - close.ffill().shift().to_numpy()
+    moved = np.abs(change) > 0
+    padded = weekend & (change == 0) & ~np.logical_or.accumulate(weekend & moved)
+    padded &= (padded.sum(0) >= 20) & (moved.sum(0) > padded.sum(0))
+    if not padded.any():
+        return close
+    notes.append(f"Left out weekends that repeat Friday's close: {listing(close.columns[padded.any(0)])}")
+    return close.mask(padded)
+
+
 def _out_of_range(close: np.ndarray, high: np.ndarray, low: np.ndarray) -> np.ndarray:
     """
     Where the bars are on another basis than the closes, as when only the closes are adjusted.
@@ -91,11 +106,13 @@ def _bars(
         wrong["open"] = wrong["open"] | (opens > high * 1.02) | (opens * 1.02 < low)
         if (unchecked := (np.isnan(high) | np.isnan(low)) & ~np.isnan(opens)).any():
             wrong["open"] |= unchecked & _astray(opens, raw)
-    factor = 1 if close is raw else close.to_numpy() / raw.to_numpy()
-    kept, lost = {}, np.zeros_like(raw, bool)
+    factor = close.to_numpy() / raw.to_numpy()  # NaN, which empties the bar, on a day with no close
+    changes = not (factor == 1).all()
+    kept: dict[str, pd.DataFrame] = {}
+    lost = np.zeros_like(raw, bool)
     for field, values in bars.items():
         lost |= (wrong[field] & ~np.isnan(values)) | (given[field] == 0)
-        if close is not raw or wrong[field].any():
+        if changes or wrong[field].any():
             values = np.where(wrong[field], np.nan, values * factor)
         if not np.isnan(values).all():
             kept[field] = pd.DataFrame(values, raw.index, raw.columns, copy=False)
@@ -111,6 +128,8 @@ def clean(tables: dict[str, pd.DataFrame], source: str, notes: list[str]) -> Pri
     """Check the tables of :func:`~.grid.to_grid`, and adjust them consistently."""
     _check_values({field: table for field, table in tables.items() if not field.startswith(EXTRA)}, source)
     close, raw = _closes(tables, notes)
+    if (traded := _unpad(close, notes)) is not close:
+        close, raw = traded, raw.where(traded.notna())
     priced = ~np.isnan(close.to_numpy())
     days, assets = priced.any(1), priced.any(0)
     if not assets.any():

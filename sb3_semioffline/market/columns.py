@@ -37,12 +37,14 @@ HOLDING_NAMES = {
     "shares": """shares quantity qty sharesheld numberofshares units position holding holdings stuck anzahl
         持仓数量 数量 股数""",
 }
+TOTAL = re.compile(r"(grand |account )?totals?:?|sum|合计", re.IGNORECASE)
 BARS = ("open", "high", "low", "volume")
 FIELDS = ("adj_close", "close", *BARS)
 # Polygon's and Alpaca's names, which only count together, as each is also a ticker.
 LETTERS = {"date": "t", "open": "o", "high": "h", "low": "l", "close": "c", "volume": "v"}
-# Names for a close that are as likely to be a ticker in a table of closes.
-LOOSE = ("last", "price", "value", "nav", "slot", "kurs")
+# Names that are as likely to be a ticker in a table of closes.
+LOOSE = ("last", "price", "value", "nav", "slot", "kurs", "coin", "pair", "sym", "ric", "id", "open", "low")
+AFFIX = re.compile(r"^\d+[a-z]?\. |(?<=.)[(\[].*[)\]]|,? (in )?(USD|EUR|GBP)$|(?<=^Volume) [A-Z]+$")
 
 
 def _key(name: str) -> str:
@@ -57,7 +59,7 @@ def _ranks(names: str) -> dict[str, int]:
 @lru_cache(maxsize=50_000)
 def _keys(name: str) -> tuple[str, str]:
     """The name as it is, and without a number or a unit: "4. Close (USD)" is "close"."""
-    return _key(name), _key(re.sub(r"^\d+[a-z]?\. |(?<=.)[(\[].*[)\]]|,? (in )?(USD|EUR|GBP)$", "", name))
+    return _key(name), _key(AFFIX.sub("", name))
 
 
 def candidates(names: Sequence[str], known: str) -> list[int]:
@@ -98,19 +100,18 @@ def find_roles(
                     f"{source} has two columns named {names[free[0]]!r}; keep one, or put tables that "
                     "stand side by side below one another, with a ticker column"
                 )
-    if "close" in roles and "close" not in chosen and not roles.keys() & {"ticker", "high", "volume"}:
-        name = names[roles["close"]]
-        if name.isupper() and _key(name) in LOOSE and len(names) > 2:
-            del roles["close"]
+    prices = [names[i] for role, i in roles.items() if role != "date"]
+    if not chosen and len(names) > 2 and all(name.isupper() and _key(name) in LOOSE for name in prices):
+        return {}
     return roles
 
 
-def split_name(name: str) -> tuple[str, str] | None:
-    """The field and ticker in a name like Close_AAPL, AAPL.Adjusted, ('Close', 'AAPL') or CloseBitcoin."""
-    cuts = list(re.finditer(r"[ _.,:|/-]+|(?<=[a-z])(?=[A-Z])", name))
-    pairs = [(name[: cut.start()], name[cut.end() :]) for cut in cuts]
+def split_name(name: str, field_first: bool) -> tuple[str, str] | None:
+    """The field and ticker in Close_AAPL, ('Close', 'AAPL') or CloseBitcoin; or else in AAPL.Adjusted."""
+    cuts = re.finditer(r"[ _.,:|/-]+|(?<=[a-z])(?=[A-Z])", name)
+    pairs = [(name[: cut.start()], name[cut.end() :])[:: 1 if field_first else -1] for cut in cuts]
     # The longest field first, so that AAPL_Adj_Close is not the close of AAPL_Adj.
-    for words, rest in sorted(pairs + [pair[::-1] for pair in pairs], key=lambda pair: -len(pair[0])):
+    for words, rest in sorted(pairs, key=lambda pair: -len(pair[0])):
         if (field := field_of(words)) and (ticker := rest.strip("()'\" ")):
             return field, ticker
     return None

@@ -26,7 +26,7 @@ def _spellings(blocks: Sequence[Block]) -> list[str]:
         for ticker, count in zip(block.tickers, rows.tolist(), strict=True):
             counts[ticker] += count
     rarest_first = reversed(counts.most_common())
-    return sorted({ticker_key(t): t for t, count in rarest_first if t and count}.values())
+    return sorted({ticker_key(t): t for t, count in rarest_first if t and count}.values(), key=str.upper)
 
 
 def _check_tickers(tickers: Iterable[str], source: str) -> None:

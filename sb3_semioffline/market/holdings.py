@@ -8,17 +8,17 @@ from pathlib import Path
 import pandas as pd
 
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.columns import HOLDING_NAMES, candidates, find_roles
+from sb3_semioffline.market.columns import HOLDING_NAMES, TOTAL, candidates, find_roles
 from sb3_semioffline.market.layouts import to_tickers
-from sb3_semioffline.market.numbers import decimal_mark, is_number, to_numbers
+from sb3_semioffline.market.numbers import is_number, to_numbers
+from sb3_semioffline.market.options import check_decimal
 from sb3_semioffline.market.prices import ticker_key
 from sb3_semioffline.market.tables import FrameTable, Table, describe, open_tables
 
 CASH = re.compile(r"\$?cash( balance)?|现金", re.IGNORECASE)
-TOTAL = re.compile(r"(grand |account )?totals?:?|sum|合计", re.IGNORECASE)
 
 
-def _find_columns(table: Table) -> tuple[int, int, int]:
+def _find_columns(table: Table) -> tuple[int, int, int] | None:
     """The first row of holdings, and the positions of their tickers and shares."""
     for n, row in enumerate(table.head):
         if candidates(row, HOLDING_NAMES["shares"]) and len(row) > 1:
@@ -26,14 +26,13 @@ def _find_columns(table: Table) -> tuple[int, int, int]:
             if "ticker" in roles or not row[0]:  # pandas leaves an index unnamed
                 return n + 1, roles.get("ticker", 0), roles["shares"]
     rows = [row for row in table.head if any(row)]
-    if rows and all(len(row) == 2 and is_number(row[1]) for row in rows):
-        return 0, 0, 1
-    raise UserError(f"{table.source} needs the columns ticker,shares and a row such as cash,10000")
+    return (0, 0, 1) if rows and all(len(row) == 2 and is_number(row[1]) for row in rows) else None
 
 
-def _rows(table: Table, decimal: str | None) -> Iterator[tuple[str, float]]:
-    start, ticker_at, shares_at = _find_columns(table)
-    rows, mark = table.body(start, [ticker_at], decimal_mark(decimal))
+def _rows(
+    table: Table, start: int, ticker_at: int, shares_at: int, decimal: str | None
+) -> Iterator[tuple[str, float]]:
+    rows, mark = table.body(start, [ticker_at], decimal)
     codes, names = to_tickers(rows[ticker_at])
     unnamed = [i for i, name in enumerate(table.head[start - 1]) if start and not name and i > shares_at]
     values = to_numbers(rows[shares_at], mark)[0]
@@ -44,11 +43,10 @@ def _rows(table: Table, decimal: str | None) -> Iterator[tuple[str, float]]:
             raise UserError(f"{table.source} has {shares:g} shares with no ticker")
         if any(is_number(str(rows[i].iloc[n])) for i in unnamed):
             raise UserError(f"{table.source}: the row of {name} has too many cells; write 1,200 as 1200")
-        if not 0 <= shares < math.inf:
-            raise UserError(
-                f"{table.source}: {name} must be a number that is not negative, "
-                f"not {str(rows[shares_at].iloc[n])!r:.40}"
-            )
+        cell = rows[shares_at].iloc[n]
+        if not 0 <= shares < math.inf or "%" in str(cell):
+            text = "empty" if pd.isna(cell) else repr(str(cell)[:40])
+            raise UserError(f"{table.source}: {name} is {text}, but must be an amount that is not negative")
         yield name, shares
 
 
@@ -62,16 +60,18 @@ def read_holdings(
 
     :param tickers: The universe, whose spellings are used. ``CASH`` is a ticker if it is among them.
         Holdings outside it are returned too.
-    :param decimal: "point" or "comma", where 1,234 can be read in two ways
+    :param decimal: "." or ",", where 1,234 can be read in two ways
     """
+    check_decimal(decimal)
     if isinstance(holdings, Mapping | pd.Series):
         source, frame = "the holdings", pd.DataFrame(list(holdings.items()), columns=["ticker", "shares"])
         tables: list[Table] = [FrameTable(frame, source, "")]
     else:
         source, tables = describe(holdings), list(open_tables(holdings))
-    if len(tables) != 1:
-        raise UserError(f"{source} must hold one table of ticker,shares, not {len(tables)}")
-    rows = list(_rows(tables[0], decimal))
+    found = [(table, *columns) for table in tables if (columns := _find_columns(table))]
+    if len(found) != 1:
+        raise UserError(f"{source} needs one table with the columns ticker,shares and a row like cash,10000")
+    rows = list(_rows(*found[0], decimal))
     spellings = {ticker_key(ticker): ticker for ticker in tickers}
     cash_is_ticker = "CASH" in tickers or (not tickers and any(name == "cash" for name, _ in rows))
     held: dict[str, float] = {}

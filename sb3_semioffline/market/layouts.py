@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.columns import BARS, FIELDS, field_of, find_roles, split_name
+from sb3_semioffline.market.columns import BARS, FIELDS, TOTAL, field_of, find_roles, split_name
 from sb3_semioffline.market.dates import to_days
 from sb3_semioffline.market.headers import Header, find_header
 from sb3_semioffline.market.numbers import distinct, tidy, to_numbers
@@ -69,11 +69,14 @@ class _Reader:
     ) -> None:
         self.source, self.header = table.source, header
         self.rows, self.decimal = table.body(header.start, text, decimal)
+        # Dates such as 20240131 are added up too, and their sum can pass for a timestamp.
+        if TOTAL.fullmatch(last := tidy(self.rows.iat[-1, 0])) and (self.rows[0] == last).sum() == 1:
+            self.rows = self.rows.iloc[:-1]
         self.day, self.days = to_days(self.rows[header.date], self.source, date_format)
         self.dated = ~np.isnat(self.days).take(self.day)
         self.notes: list[str] = []
-        last = max((i for i, name in enumerate(header.names) if name), default=len(header.names))
-        for i in range(max(last, header.date) + 1, len(header.names)):
+        named = max((i for i, name in enumerate(header.names) if name), default=len(header.names))
+        for i in range(max(named, header.date) + 1, len(header.names)):
             if (stray := ~np.isnan(self.numbers(i)[0]) & self.dated).any():
                 raise UserError(
                     f"{self.source} has more cells than column names on {self.when(stray.argmax())}; "
@@ -88,7 +91,7 @@ class _Reader:
 
     def refuse_cell(self, row: int | np.integer, i: int, field: str, ticker: str) -> UserError:
         cell = self.rows[i].iloc[row]
-        other = "comma" if self.decimal == "." else "point"
+        other = "," if self.decimal == "." else "."
         hint = f", or give {option('decimal', other)}" if re.fullmatch(r"[\d.,]+", str(cell)) else ""
         return UserError(
             f"{self.source}: the {field} of {ticker} on {self.when(row)} is {str(cell)!r:.40}, "
@@ -141,6 +144,9 @@ class _Reader:
                     raise self.refuse_cell(bad.argmax(), i, field, ticker)
                 self.notes.append(f"Left out the column {ticker!r} of {self.source}: it holds text")
                 continue
+            if len(values) > 4 and values[0] in (0, 1) and (np.diff(values) == 1).all():
+                self.notes.append(f"Left out the column {ticker!r} of {self.source}: it numbers the rows")
+                continue
             columns.setdefault(field, []).append((ticker, values))
         blocks = []
         for field, pairs in columns.items():
@@ -156,7 +162,11 @@ class _Reader:
 
 def _joined_labels(names: Mapping[int, str]) -> dict[int, tuple[str, str]]:
     """The columns whose names join a field and a ticker, if that is how the table names its prices."""
-    labels = {i: label for i, name in names.items() if (label := split_name(name))}
+    readings = [
+        {i: label for i, name in names.items() if (label := split_name(name, field_first))}
+        for field_first in (True, False)
+    ]
+    labels = max(readings, key=lambda labels: sum(field in CLOSES for field, _ in labels.values()))
     tickers = {ticker for field, ticker in labels.values() if field in CLOSES}
     others = [name for i, name in names.items() if i not in labels and not any(t in name for t in tickers)]
     return labels if tickers and len(others) < len(labels) else {}
@@ -176,6 +186,10 @@ def read_table(
     chosen = {role: name for role, name in columns.items() if role != "date"}
     roles = find_roles(header.names, table.source, chosen) | {"date": header.date}
     if roles.keys() & CLOSES:
+        for i in {0, 1} - names.keys() - set(roles.values()) if names else ():
+            cells = [row[i] for row in table.head[header.start :]]
+            if all(cells) and re.search(r"[^\W\d]", "".join(cells)):
+                roles.setdefault("ticker", i)  # the unnamed level of a stacked DataFrame
         text = [roles[role] for role in ("date", "ticker") if role in roles]
         reader = _Reader(table, header, text, date_format, decimal)
         return reader.long(roles, table.name), reader.notes
@@ -193,7 +207,8 @@ def read_table(
     bars = roles.keys() & BARS if len(names) <= 16 else set()
     if (
         not blocks
-        or (bars & {"high", "volume"} and (len(bars) > 1 or len(names) <= 2))
+        or "volume" in bars
+        or ("high" in bars and len(bars) > 1)
         or ("ticker" in roles and header.names[roles["ticker"]] not in blocks[0].tickers)
         or (len(names) <= 16 and _looks_like_bars(blocks[0].fields["close"].T))
     ):

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sb3_semioffline.errors import check_choice
-
-MISSING = ("", "-", "--", "---", "\u2013", "\u2014", ".", "?", "na", "n/a", "n.a.", "nan", "null", "none")
-MISSING += ("nil", "nd", "n/d", "<na>", "nat", "\\n")
+MISSING = {"", "-", "--", "---", "\u2013", "\u2014", ".", "?", "na", "n/a", "n.a.", "nan", "null", "none"}
+MISSING |= {"nil", "nd", "n/d", "<na>", "nat", "\\n"}
 CURRENCY = (
     r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪฿₫]|USDT?|EUR|GB[PXp]|JPY|CNY|RMB|HKD|CHF|CAD|AUD|INR|KRW|BRL|PLN|[SND][EOK]K"
     r"|Rs\.?|kr\.?|zł|元|円|원)"
 )
 PLAIN = re.compile(r"[-.0-9A-Za-z]*").fullmatch
+SCIENTIFIC = re.compile(r"[-+]?\d+([.,]\d*)?[eE][-+]?\d+").fullmatch
 SCALES = {"k": 3, "m": 6, "b": 9, "t": 12, "万": 4, "亿": 8, "%": -2}
 
 
@@ -26,20 +25,12 @@ def _pattern(mark: str, group: str) -> re.Pattern[str]:
     whole = rf"[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{2,3}})*[{group} '\u2019]\d{{3}}|\d*"
     return re.compile(
         rf"(?P<sign>[-+(]?)\s*{CURRENCY}?\s*(?P<minus>-?)(?=[{mark}]?\d)(?P<whole>{whole})"
-        rf"(?:[{mark}](?P<part>\d*))?(?:[eE](?P<power>[-+]?\d{{1,3}}))?"
+        rf"(?:[{mark}](?P<part>\d*))?"
         rf"\s*(?P<scale>[kKMBT万亿%]?)\s*{CURRENCY}?\)?"
     )
 
 
 PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-
-
-def decimal_mark(option: str | None) -> str | None:
-    marks = {"point": ".", "comma": ",", ".": ".", ",": ","}
-    if option is None:
-        return None
-    check_choice("decimal", option, marks)
-    return marks[option]
 
 
 def tidy(cell: object) -> str:
@@ -59,7 +50,7 @@ def is_missing(text: str) -> bool:
 
 
 def is_number(text: str) -> bool:
-    return any(pattern.fullmatch(text) for pattern in PATTERNS.values())
+    return bool(SCIENTIFIC(text)) or any(pattern.fullmatch(text) for pattern in PATTERNS.values())
 
 
 def find_decimal(cells: Iterable[str], doubt_points: bool) -> tuple[str | None, str]:
@@ -87,11 +78,13 @@ def _number(cell: object, decimal: str) -> float | None:
     if hasattr(cell, "__float__") and not isinstance(cell, str):
         return float(cell)
     text = tidy(cell)
+    if SCIENTIFIC(text):
+        return float(text.replace(",", "."))
     if not (match := PATTERNS[decimal].fullmatch(text)):
         return math.nan if is_missing(text) else None
     sign = "-" if match["sign"] in ("-", "(") or match["minus"] else ""
     whole = "".join(filter(str.isdigit, match["whole"]))
-    power = int(match["power"] or 0) + SCALES.get(match["scale"].lower(), 0)
+    power = SCALES.get(match["scale"].lower(), 0)
     return float(f"{sign}0{whole}.{match['part'] or 0}e{power}")
 
 

@@ -11,7 +11,8 @@ Pairs = Mapping[str, Any] | Iterable[str] | str
 
 def option(name: str, value: str) -> str:
     """An option in both the spellings that users have."""
-    return f"--{name.replace('_', '-')} {value} (for train: --env-kwargs {name}:{value})"
+    words = value.replace(",", " ") if "=" in value else value
+    return f"--{name.replace('_', '-')} {words} (or --env-kwargs {name}:{value})"
 
 
 def as_mapping(name: str, pairs: Pairs | None, example: str) -> dict[str, str]:
@@ -22,6 +23,11 @@ def as_mapping(name: str, pairs: Pairs | None, example: str) -> dict[str, str]:
     if not all(key and value for key, _, value in split):
         raise UserError(f"cannot read {name} {pairs!r}: write it like {option(name, example)}")
     return {key.strip(): value.strip() for key, _, value in split}
+
+
+def check_decimal(decimal: str | None) -> None:
+    if decimal not in (None, ".", ","):
+        raise UserError(f"decimal must be '.' or ',', not {decimal!r}")
 
 
 def listing(items: Iterable[Any], most: int = 12) -> str:

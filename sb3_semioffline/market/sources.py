@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -17,14 +17,13 @@ from sb3_semioffline.market.dates import SURE, read_date
 from sb3_semioffline.market.grid import to_grid
 from sb3_semioffline.market.headers import NoDates
 from sb3_semioffline.market.layouts import Block, read_table
-from sb3_semioffline.market.numbers import decimal_mark
-from sb3_semioffline.market.options import Pairs, as_mapping, listing
+from sb3_semioffline.market.options import Pairs, as_mapping, check_decimal, listing
 from sb3_semioffline.market.prices import Prices, ticker_key
 from sb3_semioffline.market.splits import settle_splits
 from sb3_semioffline.market.tables import describe, is_table, open_tables, stem
 from sb3_semioffline.market.universes import UNIVERSES, Universe
 
-Data = str | Path | pd.DataFrame
+Data: TypeAlias = str | Path | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class _Request:
         blocks, notes, skipped = [], [], []
         for table in open_tables(data):
             try:
-                found, remarks = read_table(table, columns, self.date_format, decimal_mark(self.decimal))
+                found, remarks = read_table(table, columns, self.date_format, self.decimal)
             except NoDates as error:
                 if not table.is_sheet:
                     raise
@@ -175,10 +174,11 @@ def load_prices(
     :param columns: A column's name, or its number from 1, by role: date, ticker, open, high, low,
         close, adj_close or volume
     :param date_format: As for ``strptime``, where day and month cannot be told apart
-    :param decimal: "point" or "comma" (or the mark itself), where 1,234 can be read in two ways
+    :param decimal: "." or ",", where 1,234 can be read in two ways
     :param splits: "adjust" or "keep" what looks like an unadjusted split, for all or by ticker; None stops
     :param refresh: Fetch from Yahoo even what is in the cache
     """
+    check_decimal(decimal)
     first, last = _to_day("start", start), _to_day("end", end)
     if first and last and first > last:
         raise UserError(f"start ({first:%Y-%m-%d}) is after end ({last:%Y-%m-%d})")

@@ -85,7 +85,7 @@ def find_jumps(prices: Prices) -> Iterator[Jump]:
     before = prices.close.ffill().to_numpy() if np.isnan(close).any() else close
     moves = close[1:] / before[:-1]
     large = (moves > JUMP) | (moves < 1 / JUMP)
-    weekend = prices.dates.dayofweek[1:] >= 5
+    weekend = prices.dates.day_of_week[1:] >= 5
     for asset in np.flatnonzero(large.any(0)):
         days = np.flatnonzero(~np.isnan(close[:, asset]))
         opens, volume = (

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 
 from sb3_semioffline.errors import UserError, import_extra
@@ -25,8 +26,8 @@ from sb3_semioffline.market.options import option
 
 LIMITS = {"bytes": 2**30, "rows": 20_000_000, "columns": 60_000, "assets": 10_000, "prices": 50_000_000}
 PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".parquet", ".pq", ".gz", ".bz2", ".xz", ".zip")
-SUFFIXES += (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+SUFFIXES = {".csv", ".tsv", ".txt", ".tab", ".dat", ".parquet", ".pq", ".gz", ".bz2", ".xz", ".zip"}
+SUFFIXES |= {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 EMPTY_CELLS = ["", "null", "NaN", "nan", "N/A", "#N/A"]  # the commonest, which keep a column numeric
 ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError)  # the last: a password
@@ -76,7 +77,7 @@ class Table:
             if decimal is None:
                 raise UserError(
                     f"{self.source}: {doubtful} can be a fraction or thousands; name the decimal mark "
-                    f"with {option('decimal', 'point')} or {option('decimal', 'comma')}"
+                    f"with {option('decimal', '.')} or {option('decimal', ',')}"
                 )
         return rows, decimal
 
@@ -95,8 +96,8 @@ class FrameTable(Table):
             labels = [list(frame.columns.get_level_values(i)) for i in range(frame.columns.nlevels)]
         self.frame = frame.set_axis(range(frame.shape[1]), axis=1)
         self.n_labels, self.is_sheet = len(labels), is_sheet
-        rows = self.frame.head(HEAD_ROWS).to_numpy(object, na_value="").tolist()
-        self._set_head(labels + rows)
+        rows = self.frame.head(HEAD_ROWS).to_numpy(object)
+        self._set_head(labels + np.where(pd.isna(rows), "", rows).tolist())
 
     def _rows(self, start: int, text: Collection[int], decimal: str | None) -> pd.DataFrame:
         return self.frame.iloc[max(start - self.n_labels, 0) :].infer_objects()
@@ -116,12 +117,16 @@ class TextTable(Table):
     def __init__(self, opener: Opener, sample: bytes, source: str, name: str) -> None:
         super().__init__(source, name)
         whole_lines = sample if len(sample) < SAMPLE_BYTES else sample.rpartition(b"\n")[0] or sample
-        match = charset_normalizer.from_bytes(whole_lines, cp_isolation=ENCODINGS).best()
+        # Its ranking alone takes a short UTF-8 file with rare characters for cp1252.
+        matches = charset_normalizer.from_bytes(whole_lines, threshold=1, cp_isolation=ENCODINGS)
+        match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
         if match is None:
             raise UserError(f"{source} is not text in a known encoding; save it as CSV in UTF-8")
         self.opener, self.encoding = opener, match.encoding.replace("utf_8", "utf-8")
         with io.TextIOWrapper(opener(), self.encoding, newline="") as text:
             lines = [line.removeprefix("\ufeff") for line in islice(text, HEAD_ROWS)]
+        # pandas miscounts the rows to skip where lines end in a bare return, as on old Macs.
+        self.bare_returns = any(line.endswith("\r") for line in lines)
         splits = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in "\t;|,"}
         if not any(_evenness(rows)[0] > len(lines) / 4 for rows in splits.values()):
             splits[" "] = list(csv.reader(lines, delimiter=" ", skipinitialspace=True))
@@ -135,7 +140,7 @@ class TextTable(Table):
             with self.opener() as file, warnings.catch_warnings():
                 warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # stray text is dealt with later
                 rows = pd.read_csv(
-                    file,
+                    io.TextIOWrapper(file, self.encoding) if self.bare_returns else file,
                     encoding=self.encoding,
                     sep=self.separator,
                     skiprows=start,
@@ -145,7 +150,7 @@ class TextTable(Table):
                     decimal=decimal or ".",
                     dtype=types,
                     keep_default_na=False,
-                    na_values=EMPTY_CELLS,
+                    na_values={i: EMPTY_CELLS for i in columns if i not in text},
                 )
         except UnicodeError as error:
             raise UserError(f"{self.source} changes its encoding midway; save it as CSV in UTF-8") from error
@@ -153,7 +158,20 @@ class TextTable(Table):
             cause = str(error).rpartition("error: ")[2].strip()
             raise UserError(f"{self.source} is not one table: {cause}") from error
         check_size(self.source, len(rows), "rows")
+        self._check_whole()
         return rows
+
+    def _check_whole(self) -> None:
+        """An interrupted download ends within a row, where 123.45 may have become 12."""
+        with self.opener() as file:
+            file.seek(max(file.seek(0, io.SEEK_END) - 2**17, 0))
+            lines = file.read().decode("latin_1").split("\n")[-3:]
+        if len(lines) == 3 and lines[-1][-1:].isdigit():
+            *others, last = (line.count(self.separator) for line in lines)
+            if others == [len(self.head[0]) - 1] * 2 and 0 < last < others[0]:
+                raise UserError(
+                    f"{self.source} is cut off in its last row, {lines[-1]!r:.60}; remove that row"
+                )
 
 
 def _evenness(rows: list[list[str]]) -> tuple[int, bool]:
@@ -220,8 +238,8 @@ def _sheets(file: IO[bytes], source: str, name: str) -> Iterator[Table]:
         raise UserError(f"cannot read {source}: {error}") from error
     sheets = {title: sheet for title, sheet in book.items() if not sheet.empty}
     for title, sheet in sheets.items():
-        label = (source, name) if len(sheets) == 1 else (f"{source}, sheet {title}", title)
-        yield FrameTable(sheet, *label, is_sheet=True)
+        where = source if len(sheets) == 1 else f"{source}, sheet {title}"
+        yield FrameTable(sheet, where, name if len(sheets) == 1 else title, is_sheet=True)
 
 
 def describe(data: Any) -> str:
@@ -243,8 +261,9 @@ def open_tables(data: str | Path | pd.DataFrame) -> Iterator[Table]:
     for path in paths:
         try:
             check_size(str(path), path.stat().st_size, "bytes")
-            # A pipe can be read only once.
-            opener = partial(path.open, "rb") if path.is_file() else _in_memory(path.open("rb"), str(path))
+            opener: Opener = partial(io.FileIO, path)
+            if not path.is_file():  # a pipe can be read only once
+                opener = _in_memory(path.open("rb"), str(path))
             yield from _unpack(opener, str(path), stem(path))
         except UserError:
             raise

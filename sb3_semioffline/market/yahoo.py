@@ -178,7 +178,7 @@ def fetch(tickers: Sequence[str], optional: Collection[str], refresh: bool) -> t
     histories = {symbol: history for symbol, history in cached.items() if history}
     live = {history.fetched for history in histories.values() if not history.gone}
     first = min(live or {history.fetched for history in histories.values()})
-    notes = [f"Fetched from Yahoo on {first}; --refresh (for train: --env-kwargs refresh:true) fetches anew"]
+    notes = [f"Fetched from Yahoo on {first}; --refresh (or --env-kwargs refresh:true) fetches anew"]
     if len(live) > 1:
         notes.append(f"Left out the days from {first} on, which only the tickers fetched later have")
     blocks, gone, spoilt = [], [], []

@@ -1,0 +1,73 @@
+import pandas as pd
+import pytest
+
+from sb3_semioffline.errors import UserError
+from sb3_semioffline.market.holdings import read_holdings
+
+UNIVERSE = ["000001", "AAPL", "NA"]
+EXPECTED = ({"AAPL": 1200, "NA": 0.5, "000001": 100}, 12500.75)
+
+
+def read(tmp_path, text, tickers=UNIVERSE, **options):
+    (path := tmp_path / "held.csv").write_text(text, "utf-8")
+    return read_holdings(path, tickers, **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ticker,shares\nAAPL,1200\nNA,0.5\n000001,100\ncash,12500.75\n",
+        "AAPL,1200\nNA,.5\n000001,100\nCASH,12500.75",
+        "\ufeffMy account\n\nQuantity;Symbol\n1.200;aapl \n0,5;NA\n;\n100;'000001\n12.500,75 €;Cash\n",
+        'Symbol,Name,Qty\nAAPL,"Apple, Inc.","1,200"\nNA,,0.5\n000001,,100\ncash,,"$12,500.75"\nTotal,,9\n',
+        ",shares\nAAPL,1200\nNA,0.5\n000001,100\ncash,12500.75\nFigures are as of the last close\n",
+    ],
+)
+def test_files_as_people_write_them(text, tmp_path):
+    assert read(tmp_path, text) == EXPECTED
+
+
+@pytest.mark.filterwarnings("ignore:The default load_merged_cells")
+def test_mappings_dataframes_and_workbooks(tmp_path):
+    mapping = EXPECTED[0] | {"cash": EXPECTED[1]}
+    frame = pd.DataFrame(mapping.items(), columns=["ticker", "shares"])
+    with pd.ExcelWriter(path := tmp_path / "held.xlsx") as book:
+        pd.DataFrame({"About": ["My account"]}).to_excel(book, sheet_name="Notes", index=False)
+        frame.to_excel(book, sheet_name="Positions", index=False)
+    for holdings in (mapping, pd.Series(mapping), frame, frame.set_index("ticker"), path):
+        assert read_holdings(holdings) == EXPECTED
+
+
+def test_cash_in_capitals_is_a_ticker_where_the_universe_has_it(tmp_path):
+    assert read(tmp_path, "ticker,shares\nCASH,3\ncash,5", ["CASH"]) == ({"CASH": 3}, 5)
+    with pytest.raises(UserError, match=r"no row for cash.*CASH in capitals"):
+        read(tmp_path, "ticker,shares\nCASH,3", ["CASH"])
+
+
+def test_decimal_settles_a_doubtful_number(tmp_path):
+    text = "ticker;shares\nAAPL;1,200\ncash;5"
+    with pytest.raises(UserError, match="--decimal"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, decimal=",") == ({"AAPL": 1.2}, 5)
+    assert read(tmp_path, text, decimal=".") == ({"AAPL": 1200}, 5)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "columns ticker,shares"),
+        ("ticker,weight\nAAPL,0.5\ncash,0.5", "columns ticker,shares"),
+        ("ticker,shares\nAAPL,1", "no row for cash"),
+        ("ticker,shares\nAAPL,-1\ncash,5", "AAPL is '-1'"),
+        ("ticker,shares\nAAPL,1\ncash,(5)", r"cash is '\(5\)'"),
+        ("ticker,shares\nAAPL,\ncash,5", "AAPL is empty"),
+        ("ticker,shares\nAAPL,inf\ncash,5", "AAPL is 'inf'"),
+        ("ticker,shares\nAAPL,40%\ncash,60%", "AAPL is '40%'"),
+        ("ticker,shares\nAAPL,1\naapl,2\ncash,5", "more than one row for AAPL"),
+        ("ticker,shares\nAAPL,1,200\ncash,5", "AAPL has too many cells"),
+        ("ticker,shares\n,7\ncash,5", "7 shares with no ticker"),
+    ],
+)
+def test_refusals(text, message, tmp_path):
+    with pytest.raises(UserError, match=rf"held\.csv.*{message}"):
+        read(tmp_path, text)
