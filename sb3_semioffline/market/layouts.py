@@ -49,14 +49,15 @@ def _is_unnamed(name: str) -> bool:
 
 
 def _looks_like_bars(values: np.ndarray) -> bool:
-    """Whether two columns keep changing places between two others, as opens and closes do."""
+    """Whether two columns keep changing places within a narrow range set by two others, as in bars."""
     values = values[np.isfinite(values).all(1)][:200]
     if len(values) < 15 or values.shape[1] > 16:
         return False
     above = (values[:, :, None] >= values[:, None, :]).all(0)
     for high, low in permutations(range(values.shape[1]), 2):
         for a, b in combinations(set(np.flatnonzero(above[high] & above[:, low])) - {high, low}, 2):
-            if np.diff(values[:, a] > values[:, b]).mean() > 0.25:
+            narrow = np.median(values[:, high] - values[:, low]) < 5 * np.abs(np.diff(values[:, a])).mean()
+            if narrow and np.diff(values[:, a] > values[:, b]).mean() > 0.25:
                 return True
     return False
 

@@ -130,7 +130,7 @@ def _paper_market(data: Data | None, request: _Request, universe: Universe, refr
         data = _find(Path(folder).expanduser(), universe.name)
     if data is None:
         return _from_yahoo(request, universe, refresh)
-    if not isinstance(data, str | Path):
+    if not isinstance(data, str | Path) or not data:
         return _with_index(request.read(data), None, "in a DataFrame")
     path = _find(Path(data).expanduser(), universe.name) or Path(data).expanduser()
     prices = request.read(path)

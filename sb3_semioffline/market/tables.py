@@ -9,10 +9,9 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -128,7 +127,7 @@ class TextTable(Table):
         # pandas miscounts the rows to skip where lines end in a bare return, as on old Macs.
         self.bare_returns = any(line.endswith("\r") for line in lines)
         splits = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in "\t;|,"}
-        if not any(_evenness(rows)[0] > len(lines) / 4 for rows in splits.values()):
+        if not any(_evenness(rows) > min(len(lines) / 4, 3) for rows in splits.values()):
             splits[" "] = list(csv.reader(lines, delimiter=" ", skipinitialspace=True))
         self.separator = max(splits, key=lambda mark: _evenness(splits[mark]))
         self._set_head(splits[self.separator])
@@ -137,10 +136,11 @@ class TextTable(Table):
         columns = range(len(self.head[0]))
         types = ({} if decimal else dict.fromkeys(columns, "str")) | dict.fromkeys(text, "category")
         try:
-            with self.opener() as file, warnings.catch_warnings():
+            stream = io.TextIOWrapper(self.opener(), self.encoding) if self.bare_returns else self.opener()
+            with stream as file, warnings.catch_warnings():
                 warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # stray text is dealt with later
                 rows = pd.read_csv(
-                    io.TextIOWrapper(file, self.encoding) if self.bare_returns else file,
+                    file,
                     encoding=self.encoding,
                     sep=self.separator,
                     skiprows=start,
@@ -174,10 +174,10 @@ class TextTable(Table):
                 )
 
 
-def _evenness(rows: list[list[str]]) -> tuple[int, bool]:
-    """How many rows split into the same number of cells; a separator that is not the file's splits few."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(widths.values(), default=0), len(widths) == 1
+def _evenness(rows: list[list[str]]) -> int:
+    """The longest run of rows with the same number of cells; the true separator's takes in the header."""
+    widths = (len(row) for row in rows if any(map(str.isalnum, "".join(row))))
+    return max((len(list(run)) for width, run in groupby(widths) if width > 1), default=0)
 
 
 def stem(path: str | Path) -> str:
