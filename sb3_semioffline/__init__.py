@@ -5,18 +5,29 @@ from typing import Any
 
 from gymnasium import register
 
+__version__ = "0.1.0"
+
 # Names load on first use, so that `--help` and the envs do not wait for torch.
 _MODULES = {
     "BCQSAC": "baselines.bcq",
     "CQLSAC": "baselines.cql",
     "Hindsight": "hindsight.hindsight",
     "Imitation": "baselines.imitation",
+    "KaimingDQN": "dqn.dqn",
     "KeepBest": "evaluation.validation",
     "OfflineSAC": "baselines.offline",
+    "Run": "zoo.runs",
     "SCMDPSAC": "scmdp.sac",
     "UserError": "errors",
+    "action_for": "envs.portfolio",
+    "audit_run": "zoo.use",
+    "backtest": "evaluation.backtesting",
+    "backtest_runs": "zoo.use",
     "make_vec_env": "envs.batched",
+    "orders_for": "zoo.use",
+    "resume": "zoo.training",
     "synthetic_prices": "market.synthetic",
+    "train": "zoo.training",
 }
 __all__ = list(_MODULES)
 

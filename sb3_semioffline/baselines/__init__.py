@@ -1,0 +1,1 @@
+"""The baselines of the SC-MDP paper."""

@@ -1,19 +1,21 @@
 """A simulator as a gymnasium env and as a batched VecEnv."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import seeding
 
-from sb3_semioffline.envs.account import Account, Rules
+from sb3_semioffline.envs.account import Rules
 from sb3_semioffline.envs.batched import BatchedEnv, Infos
-from sb3_semioffline.envs.simulator import Simulator, State
+from sb3_semioffline.envs.simulator import Simulator
 from sb3_semioffline.errors import UserError, check_choice, check_range
+from sb3_semioffline.market.market import build_market
+from sb3_semioffline.market.prices import Prices
 from sb3_semioffline.market.spans import Spans
-from sb3_semioffline.market.spec import MarketSpec
+from sb3_semioffline.market.spec import MarketSpec, indicator_names
 
 TRAINING_EPISODE = 250
 
@@ -25,6 +27,10 @@ def setting_names(group: Any) -> list[str]:
 def pick(group: Any, settings: dict[str, Any]) -> dict[str, Any]:
     """The settings that belong to one dataclass."""
     return {name: settings[name] for name in setting_names(group) if name in settings}
+
+
+def step_infos(days: np.ndarray, credits: np.ndarray) -> Infos:
+    return [{"day": day, "credit": credit} for day, credit in zip(days.tolist(), credits, strict=True)]
 
 
 class MarketEnv(gym.Env):
@@ -43,26 +49,43 @@ class MarketEnv(gym.Env):
     default_universe: ClassVar[str]
 
     def __init__(
-        self, span: str = "train", episode_length: int | None = None, render_mode: None = None, **settings: Any
+        self,
+        span: str = "train",
+        episode_length: int | None = None,
+        render_mode: None = None,
+        **settings: Any,
     ):
         groups = (MarketSpec, Rules, self.simulator_class)
         names = ["span", "episode_length", *(name for group in groups for name in setting_names(group))]
         for name in settings:
             check_choice("env setting", name, sorted(names))
         check_choice("span", span, Spans._fields)
-        rules = Rules(**pick(Rules, settings))
         self.market_spec = MarketSpec(**{"universe": self.default_universe} | pick(MarketSpec, settings))
-        self.market, self.spans = self.market_spec.build()
-        self.simulator = self.simulator_class(self.market, rules, **pick(self.simulator_class, settings))
+        prices, self.spans = self.market_spec.prepare()
+        self.simulator = self.make_simulator(prices, settings)
+        self.market = self.simulator.market
         self.span, self.days = span, getattr(self.spans, span)
         if len(self.days) < 2:
             raise UserError(f"the {span} span has under two days; choose an earlier test_start")
+        self._episode = {"episode_length": episode_length}
         if episode_length is None:
             episode_length = TRAINING_EPISODE if span == "train" else len(self.days)
         check_range("episode_length", episode_length, 1)
         self.episode_length = min(int(episode_length), len(self.days) - 1)
         self.observation_space = self.simulator.observation_space
         self.action_space = self.simulator.action_space
+
+    @classmethod
+    def make_simulator(cls, prices: Prices, settings: dict[str, Any]) -> Simulator:
+        """This env's way of trading, on prices whose extra columns are all features."""
+        rules = Rules(**pick(Rules, settings))
+        market = build_market(prices, indicator_names(settings.get("indicators", True)))
+        return cls.simulator_class(market, rules, **pick(cls.simulator_class, settings))
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting of the env but its span, as plain values."""
+        own = {name: getattr(self.simulator, name) for name in setting_names(self.simulator)}
+        return self.market_spec.plain() | asdict(self.simulator.rules) | own | self._episode
 
     def draw_start(self, rng: np.random.Generator) -> np.integer:
         return rng.integers(self.days.start, self.days.stop - self.episode_length)
@@ -79,20 +102,32 @@ class MarketEnv(gym.Env):
         self.state, settlement = self.simulator.step(before, self.checked(action, ()))
         reward = self.simulator.reward(before.account, settlement.account).item()
         truncated = bool(self.state.day == before.first_day + self.episode_length)
-        return self._observe(), reward, False, truncated, {"day": int(before.day), "credit": settlement.credit}
+        return (
+            self._observe(),
+            reward,
+            False,
+            truncated,
+            {"day": int(before.day), "credit": settlement.credit},
+        )
 
     def checked(self, action: Any, batch: tuple[int, ...]) -> np.ndarray:
         """The action as the simulator takes it: of the right shape, finite, and within the space."""
         space, action = self.action_space, np.asarray(action)
         if isinstance(space, gym.spaces.Discrete):
-            if action.shape == batch and action.dtype.kind in "iu" and 0 <= action.min() <= action.max() < space.n:
+            if (
+                action.shape == batch
+                and action.dtype.kind in "iu"
+                and 0 <= action.min() <= action.max() < space.n
+            ):
                 return action
         elif action.shape[:-1] == batch and action.shape[-1:] == space.shape:
             if abs(action).max() <= 1:
                 return action.astype(np.float64)
             if np.isfinite(action).all():
                 return action.clip(-1, 1).astype(np.float64)
-        raise UserError(f"actions must be finite and belong to {space}; got {np.array2string(action, threshold=6)}")
+        raise UserError(
+            f"actions must be finite and belong to {space}; got {np.array2string(action, threshold=6)}"
+        )
 
     def batched(self, n_envs: int) -> "MarketVecEnv":
         return MarketVecEnv(self, n_envs)
@@ -120,7 +155,9 @@ class MarketVecEnv(BatchedEnv):
         if seeds is not None:
             self._generators = [seeding.np_random(seed)[0] for seed in seeds]
         fresh = self.simulator.start(np.array([self.env.draw_start(self._generators[row]) for row in rows]))
-        for old, new in zip((*self.state[:2], *self.state.account), (*fresh[:2], *fresh.account), strict=True):
+        for old, new in zip(
+            (*self.state[:2], *self.state.account), (*fresh[:2], *fresh.account), strict=True
+        ):
             old[rows] = new
 
     def advance(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Infos]:
@@ -128,13 +165,15 @@ class MarketVecEnv(BatchedEnv):
         self.state, settlement = self.simulator.step(before, self.env.checked(actions, (self.num_envs,)))
         rewards = self.simulator.reward(before.account, settlement.account)[:, 0]
         truncated = self.state.day - before.first_day == self.env.episode_length
-        return rewards, np.zeros(self.num_envs, dtype=bool), truncated, self.infos(before.day, settlement.credit)
+        return (
+            rewards,
+            np.zeros(self.num_envs, dtype=bool),
+            truncated,
+            self.infos(before.day, settlement.credit),
+        )
 
     def infos(self, days: np.ndarray, credits: np.ndarray) -> Infos:
-        return [{"day": day, "credit": credit} for day, credit in zip(days.tolist(), credits, strict=True)]
+        return step_infos(days, credits)
 
     def observe(self, rows: np.ndarray | slice) -> Any:
-        state = self.state
-        if not isinstance(rows, slice):
-            state = State(state.day[rows], state.first_day[rows], Account(*(x[rows] for x in state.account)))
-        return self.simulator.observe(state)
+        return self.simulator.observe(self.state if isinstance(rows, slice) else self.state.rows(rows))

@@ -28,6 +28,9 @@ class State(NamedTuple):
     first_day: Array
     account: Account
 
+    def rows(self, rows: Array) -> "State":
+        return State(self.day[rows], self.first_day[rows], Account(*(x[rows] for x in self.account)))
+
 
 Strategy = Callable[[State], Array]  # the target weights that it wants in a state
 
@@ -74,7 +77,13 @@ class Simulator(ABC):
     def fill_time(self) -> str:
         """When orders fill on this market, in words."""
         no_opens = self.market.prices.open is None or self.market.prices.open.isna().all(axis=None)
-        return "next close" if self.rules.fill == "next_open" and no_opens else self.rules.fill.replace("_", " ")
+        return (
+            "next close" if self.rules.fill == "next_open" and no_opens else self.rules.fill.replace("_", " ")
+        )
+
+    @property
+    def terms(self) -> str:
+        return f"fills at the {self.fill_time}, {self.rules.cost * 1e4:g} bp a trade"
 
     @property
     def fill_delay(self) -> int:

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_semioffline.envs.simulator import Strategy
 from sb3_semioffline.errors import UserError, check_range
-from sb3_semioffline.evaluation.strategies import equal_weight, model_strategy
+from sb3_semioffline.evaluation.strategies import Agent, equal_weight
 from sb3_semioffline.scmdp.buffer import simulator_of
 from sb3_semioffline.scmdp.policies import AssetPolicy
 
@@ -47,7 +47,7 @@ class KeepBest(BaseCallback):
         n_evaluations: int = 10,
         average: float = 0.2,
         risk_aversion: float = 30.0,
-        evidence: float | None = 1.0,
+        evidence: float | None = 0.5,
         stop_at: float | None = None,
     ):
         super().__init__()
@@ -71,7 +71,9 @@ class KeepBest(BaseCallback):
             self._candidate.load_state_dict(self.averaged)
         self.averaged = self._candidate.state_dict()
         pairs = zip(self.averaged.values(), self.model.policy.state_dict().values(), strict=True)
-        self._floats = [list(side) for side in zip(*(p for p in pairs if p[0].is_floating_point()), strict=True)]
+        self._floats = [
+            list(side) for side in zip(*(p for p in pairs if p[0].is_floating_point()), strict=True)
+        ]
         self._previous = self._scored = self.model.num_timesteps
 
     def _on_step(self) -> bool:
@@ -105,16 +107,23 @@ class KeepBest(BaseCallback):
             self.logger.record(f"validation/{name}", value)
         self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.record("time/episodes", self.model._episode_num, exclude="tensorboard")
-        self.logger.record("time/time_elapsed", (time.time_ns() - self.model.start_time) / 1e9, exclude="tensorboard")
+        self.logger.record(
+            "time/time_elapsed", (time.time_ns() - self.model.start_time) / 1e9, exclude="tensorboard"
+        )
         self.logger.dump(self.num_timesteps)
 
     def _score_portfolio(self) -> dict[str, float]:
         assert self.simulator is not None
-        excess = self._returns(model_strategy(self.simulator, self._candidate)) - self._passive_returns
+        excess = self._returns(Agent(self.simulator, self._candidate)) - self._passive_returns
         year = self.simulator.market.days_a_year
         t = float(excess.mean() / (excess.std() + 1e-12) * len(excess) ** 0.5)
-        result = {"score": float(year * (excess.mean() - 0.5 * self.risk_aversion * excess.var())), "t": t}
-        if self.evidence is not None and isinstance(self._candidate, AssetPolicy) and self.simulator.action == "weights":
+        result = {"excess": float(year * excess.mean()), "t": t}
+        result["score"] = result["excess"] - float(0.5 * self.risk_aversion * year * excess.var())
+        if (
+            self.evidence is not None
+            and isinstance(self._candidate, AssetPolicy)
+            and self.simulator.action == "weights"
+        ):
             result["trust"] = 1 - (self.evidence / t) ** 2 if t > self.evidence else 0.0
         return result
 
@@ -130,7 +139,9 @@ class KeepBest(BaseCallback):
         windows = max(round(len(days) / WINDOW_DAYS), 1)
         steps = (len(days) - 1) // windows
         state = self.simulator.start(days[-1] - steps * np.arange(windows, 0, -1))
-        return np.concatenate([step.settlement.credit.sum(1) for step in self.simulator.run(strategy, state, steps)])
+        return np.concatenate(
+            [step.settlement.credit.sum(1) for step in self.simulator.run(strategy, state, steps)]
+        )
 
     @staticmethod
     def _set_trust(policy: th.nn.Module, trust: float) -> None:

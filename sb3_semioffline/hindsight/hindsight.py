@@ -1,20 +1,19 @@
 """Gradient ascent on net return, backpropagated through the account."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import torch as th
-from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from torch.nn.utils import clip_grad_norm_
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_semioffline.envs.account import Account
 from sb3_semioffline.envs.portfolio import PortfolioSimulator
 from sb3_semioffline.envs.simulator import State
 from sb3_semioffline.errors import UserError, check_range
-from sb3_semioffline.scmdp.buffer import simulator_of
+from sb3_semioffline.hindsight.base import MarketAlgorithm
+from sb3_semioffline.scmdp.buffer import training_market
 from sb3_semioffline.scmdp.inputs import make_inputs, sub_universe
 from sb3_semioffline.scmdp.learners import elbo_loss
 from sb3_semioffline.scmdp.policies import AssetPolicy
@@ -31,19 +30,19 @@ class HindsightPolicy(AssetPolicy):
     """
 
     def __init__(self, *args: Any, non_stationary: bool = False, stationary: bool = False, **kwargs: Any):
-        super().__init__(*args, non_stationary=non_stationary, stationary=stationary, **kwargs)
+        super().__init__(*args, non_stationary=non_stationary, stationary=stationary, **kwargs)  # type: ignore[misc]
 
     def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
         return super()._predict(observation | {"account": 0 * observation["account"]}, deterministic=True)
 
 
-class Hindsight(BaseAlgorithm):
+class Hindsight(MarketAlgorithm):
     """
     Prices do not depend on the agent, so on past days the gradient of net return is known exactly.
 
     Each update carries ``batch_size`` accounts through the next ``horizon`` training days, with the env's
     own fills and costs, and ascends ``mean(r) - risk_aversion / 2 * mean(r ** 2)`` of the return r over
-    equal weights. Lots have no gradient, so training uses fractional shares.
+    equal weights. A timestep is one account's day. Lots have no gradient, so training trades fractions.
 
     :param policy: ``MultiInputPolicy``; ``policy_kwargs`` can turn on either state learner
     :param env: A portfolio env with ``weights`` actions
@@ -52,7 +51,6 @@ class Hindsight(BaseAlgorithm):
     :param risk_aversion: The price of straying from equal weights
     :param shrinkage: A daily charge on the squared action, which keeps its entries from drifting
     :param beta: The weight of the state learners' KL terms, where they are used
-    :param max_grad_norm: The gradient's norm is clipped to this
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MultiInputPolicy": HindsightPolicy}
@@ -68,89 +66,43 @@ class Hindsight(BaseAlgorithm):
         risk_aversion: float = 40.0,
         shrinkage: float = 1e-4,
         beta: float = 0.01,
-        max_grad_norm: float = 1.0,
-        tensorboard_log: str | None = None,
-        policy_kwargs: dict[str, Any] | None = None,
-        verbose: int = 0,
-        seed: int | None = None,
-        device: th.device | str = "auto",
-        _init_setup_model: bool = True,
+        **kwargs: Any,
     ):
-        super().__init__(
-            policy,
-            env,
-            learning_rate,
-            policy_kwargs,
-            tensorboard_log=tensorboard_log,
-            verbose=verbose,
-            device=device,
-            support_multi_env=True,
-            seed=seed,
-            supported_action_spaces=(spaces.Box,),
-        )
         check_range("batch_size", batch_size, 1)
         check_range("horizon", horizon, 2)
         check_range("risk_aversion", risk_aversion, 0)
         self.batch_size, self.horizon = batch_size, horizon
-        self.risk_aversion, self.shrinkage = risk_aversion, shrinkage
-        self.beta, self.max_grad_norm = beta, max_grad_norm
-        if _init_setup_model:
-            self._setup_model()
+        self.risk_aversion, self.shrinkage, self.beta = risk_aversion, shrinkage, beta
+        super().__init__(policy, env, learning_rate, **kwargs)
 
-    def _setup_model(self) -> None:
-        self._setup_lr_schedule()
-        self.set_random_seed(self.seed)
-        policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
-        self.policy = policy.to(self.device)  # type: ignore[assignment]
-
-    def learn(
-        self,
-        total_timesteps: int,
-        callback: MaybeCallback = None,
-        log_interval: int = 10,
-        tb_log_name: str = "Hindsight",
-        reset_num_timesteps: bool = True,
-        progress_bar: bool = False,
-    ) -> Self:
-        """A timestep is one account's day; callbacks step once an update."""
-        simulator = simulator_of(self.env)
-        if self.env is None or simulator is None or simulator.action != "weights":
-            raise UserError("hindsight needs a portfolio env with action='weights', and no VecNormalize")
-        span = self.env.get_attr("days", 0)[0]
-        simulator = replace(simulator, market=simulator.market.to(self.device), rules=replace(simulator.rules, lot=0))
-        horizon = min(self.horizon, len(span) // 2)
-        total_timesteps, callback = self._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+    def batches(self) -> Iterator[tuple[int, dict[str, th.Tensor]]]:
+        simulator, span = training_market(self.env)
+        if simulator.action != "weights":
+            raise UserError("hindsight needs action='weights', as share counts have no gradient")
+        simulator = replace(
+            simulator, market=simulator.market.to(self.device), rules=replace(simulator.rules, lot=0)
         )
-        callback.on_training_start(locals(), globals())
+        horizon = min(self.horizon, len(span) // 2)
 
-        def draw_days(stop: int) -> th.Tensor:
-            return th.randint(span.start, stop, (self.batch_size,), device=self.device)
+        def start(before: int) -> State:
+            return simulator.start(th.randint(span.start, before, (self.batch_size,), device=self.device))
 
-        state = simulator.start(draw_days(span.stop - horizon))
-        while self.num_timesteps < total_timesteps:
-            self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
-            state, logs = self.train(simulator, state, horizon)
-            # An account near the span's end starts over. The shift varies where gradients are cut off.
-            over, fresh = state.day + horizon >= span.stop, simulator.start(draw_days(span.start + horizon))
-            account = (th.where(over[:, None], *pair).detach() for pair in zip(fresh.account, state.account, strict=True))
+        state = start(span.stop - horizon)
+        while True:
+            state, logs = self.rollout(simulator, state, horizon)
+            yield self.batch_size * horizon, logs
+            # An account near the span's end starts over, on a day that varies where gradients are cut off.
+            over, fresh = state.day + horizon >= span.stop, start(span.start + horizon)
+            account = (
+                th.where(over[:, None], *pair).detach()
+                for pair in zip(fresh.account, state.account, strict=True)
+            )
             day = th.where(over, fresh.day, state.day)
             state = State(day, day, Account(*account))
 
-            self.num_timesteps += self.batch_size * horizon
-            callback.update_locals(locals())
-            if not callback.on_step():
-                break
-            if log_interval and self._n_updates % log_interval == 0:
-                for name, value in logs.items():
-                    self.logger.record(f"train/{name}", value.item())
-                self.dump_logs()
-        callback.on_training_end()
-        return self
-
-    def train(self, simulator: PortfolioSimulator, state: State, horizon: int) -> tuple[State, dict[str, th.Tensor]]:
-        """One rollout and one gradient step."""
-        self._update_learning_rate(self.policy.optimizer)
+    def rollout(
+        self, simulator: PortfolioSimulator, state: State, horizon: int
+    ) -> tuple[State, dict[str, th.Tensor]]:
         market, learners = simulator.market, self.policy.features_extractor
         days = (state.day + th.arange(horizon, device=self.device)[:, None]).flatten()
         obs = market.observe(days, simulator.covariance)
@@ -172,18 +124,8 @@ class Hindsight(BaseAlgorithm):
             assets = th.randperm(learners.n_assets, device=self.device)[:LEARNER_ASSETS]
             obs = sub_universe(obs, assets)
             inputs = make_inputs(obs)
-            losses = learners.losses(learners.encode(inputs), inputs, obs, market.indicators[days + 1][:, assets])
-        self.policy.optimizer.zero_grad()
-        (elbo_loss(losses, self.beta) - 100 * utility).backward()
-        clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
-        self.policy.optimizer.step()
-        self._n_updates += 1
-        return state, losses | {"utility": utility, "excess_return": excess.mean()}
-
-    def dump_logs(self) -> None:
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
-        self.logger.dump(step=self.num_timesteps)
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer"], []
+            losses = learners.losses(
+                learners.encode(inputs), inputs, obs, market.indicators[days + 1][:, assets]
+            )
+        loss = elbo_loss(losses, self.beta) - 100 * utility  # in percent, which suits the clipping
+        return state, losses | {"loss": loss, "excess_return": excess.mean()}

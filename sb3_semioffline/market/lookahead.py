@@ -10,6 +10,7 @@ from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.prices import Prices
 
 Feature = Callable[[Prices], pd.DataFrame]
+IMPLAUSIBLE = 0.15  # good forecasts of daily returns reach 0.05
 
 
 def change_future(prices: Prices, day: int, seed: int = 0) -> Prices:
@@ -54,3 +55,29 @@ def causal_feature(name: str, feature: Feature, prices: Prices) -> pd.DataFrame:
                     f"{prices.dates[row]:%Y-%m-%d} depends on prices after {prices.dates[day]:%Y-%m-%d}"
                 )
     return values
+
+
+def foresight(feature: pd.DataFrame, close: pd.DataFrame) -> str | None:
+    """
+    Evidence that ready-made values were computed from later prices. Finding none proves nothing.
+
+    No honest feature forecasts a day's return nearly as well as a shifted or centred one does.
+    """
+    feature = feature.where(np.isfinite(feature))
+    for values in (feature, pd.DataFrame(feature.to_numpy().reshape(-1, 1))):  # by ticker, then pooled
+        scaled = (values.mean().abs() < 1e-4) & ((values.std() - 1).abs() < 1e-4 + 1 / values.count())
+        by_day = feature.shape[1] > 1 and feature.mean(axis=1).abs().max() < 1e-4
+        if scaled.all() and not by_day:
+            return "it has mean 0 and deviation 1 over the whole sample, so it was scaled with later days"
+
+    def ranks(table: pd.DataFrame) -> np.ndarray:
+        return np.nan_to_num((table.rank(pct=True) - 0.5).to_numpy()) * 12**0.5
+
+    returns = ranks(close / close.shift() - 1)
+    count = max(int((feature.notna() & close.notna()).sum().sum()), 1)
+    for view in map(ranks, (feature, feature.diff(), feature / close)):
+        for lead in range(1, min(21, len(close))):
+            correlation = np.vdot(view[:-lead], returns[lead:]) / count
+            if abs(correlation) > max(IMPLAUSIBLE, 5 / len(close) ** 0.5):
+                return f"it has a rank correlation of {correlation:.2f} with the return {lead} day(s) later"
+    return None

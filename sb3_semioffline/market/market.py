@@ -121,20 +121,16 @@ def stack_indicators(
 _BUILT: WeakValueDictionary[tuple, Market] = WeakValueDictionary()
 
 
-def build_market(
-    prices: Prices, indicators: Sequence[str] = tuple(INDICATORS), features: Sequence[str] = ()
-) -> Market:
+def build_market(prices: Prices, indicators: Sequence[str] = tuple(INDICATORS)) -> Market:
     """
     Build the market of these prices, or return it if it is already in use.
 
+    :param prices: Their extra columns are observed as features
     :param indicators: Names of built-in indicators
-    :param features: Names of the prices' extra columns to observe as well
     """
     for name in indicators:
         check_choice("indicator", name, INDICATORS)
-    for name in features:
-        check_choice(f"feature column of {prices.source}", name, prices.extras or ["(it has none)"])
-    key = (prices.digest(), prices.source, tuple(prices.extras), tuple(indicators), tuple(features))
+    key = (prices.digest(), prices.source, tuple(prices.extras), tuple(indicators))
     if (market := _BUILT.get(key)) is not None:
         return market
 
@@ -148,14 +144,14 @@ def build_market(
     opens = close if prices.open is None else prices.open.where(prices.close.notna()).fillna(close)
     market = Market(
         prices=prices,
-        names=(*indicators, *features, "tradable"),
+        names=(*indicators, *prices.extras, "tradable"),
         close=np.ascontiguousarray(close),
         open=np.ascontiguousarray(opens),
         unit=np.ascontiguousarray((prices.raw_close / prices.close).ffill().fillna(1.0)),
         tradable=np.ascontiguousarray(tradable),
         delisted=np.ascontiguousarray(delisted, dtype=np.float64) if delisted.any() else None,
         returns=np.ascontiguousarray(returns, dtype=np.float32),
-        indicators=stack_indicators(bars, tradable, indicators, [prices.extras[name] for name in features]),
+        indicators=stack_indicators(bars, tradable, indicators, list(prices.extras.values())),
         factors=factors,
         month=month,
     )

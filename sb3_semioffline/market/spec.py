@@ -1,18 +1,19 @@
-"""From an env's data settings to its market and spans."""
+"""From an env's data settings to its prices and spans."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from sb3_semioffline.errors import UserError, check_range
 from sb3_semioffline.market.indicators import INDICATORS, PAPER_INDICATORS
 from sb3_semioffline.market.lookahead import Feature, causal_feature
-from sb3_semioffline.market.market import Market, build_market
 from sb3_semioffline.market.prices import Prices
 from sb3_semioffline.market.sources import load_prices
 from sb3_semioffline.market.spans import Spans, first_day, parse_date, split
 from sb3_semioffline.market.universes import UNIVERSES
 
+DATES = ("start", "end", "train_start", "validation_start", "test_start")
 READING = ("columns", "date_format", "decimal", "splits", "refresh")
 
 
@@ -51,10 +52,21 @@ class MarketSpec:
     splits: Any = None
     refresh: bool = False
 
-    def indicator_names(self) -> tuple[str, ...]:
-        if isinstance(self.indicators, bool):
-            return tuple(INDICATORS) if self.indicators else ()
-        return tuple(PAPER_INDICATORS if self.indicators == "paper" else as_list(self.indicators))
+    def plain(self) -> dict[str, Any]:
+        """The settings as a config file can hold them: ``data`` is True for a table, and functions are names."""
+        named = isinstance(self.data, str | Path)
+        dates = {name: str(date) for name in DATES if (date := getattr(self, name)) is not None}
+        return {name: value for name, value in vars(self).items() if name != "universe"} | {
+            "data": str(Path(self.data).expanduser().resolve()) if named else self.data is not None or None,
+            "tickers": self.ticker_names(),
+            "indicators": list(indicator_names(self.indicators)),
+            "features": list(self.named_features()),
+            "refresh": False,
+            **dates,
+        }
+
+    def ticker_names(self) -> list[str] | None:
+        return None if self.tickers is None else [str(ticker) for ticker in as_list(self.tickers)]
 
     def named_features(self) -> dict[str, Feature | None]:
         """Each feature's function by name, and None for a column."""
@@ -68,9 +80,14 @@ class MarketSpec:
 
     def read(self) -> Prices:
         """The prices, with the features as their only extra columns."""
+        if self.data is True:
+            raise UserError("this run was trained on a table in memory; give its prices with --data")
         reading = {name: getattr(self, name) for name in READING}
-        start, end = (self.start and parse_date("start", self.start), self.end and parse_date("end", self.end))
-        tickers = None if self.tickers is None else as_list(self.tickers)
+        start, end = (
+            self.start and parse_date("start", self.start),
+            self.end and parse_date("end", self.end),
+        )
+        tickers = self.ticker_names()
         prices = load_prices(self.data, self.universe, tickers=tickers, start=start, end=end, **reading)
         extras = {}
         for name, feature in self.named_features().items():
@@ -85,8 +102,9 @@ class MarketSpec:
                 )
         return replace(prices, extras=extras)
 
-    def build(self) -> tuple[Market, Spans]:
-        spec = self._with_universe_defaults()
+    def prepare(self) -> tuple[Prices, Spans]:
+        """The prices of the assets that pass the coverage filter, and their spans."""
+        spec = self.with_universe_defaults()
         prices = spec.read()
         spans = split(prices, spec.train_start, spec.validation_start, spec.test_start)
         if spec.coverage:
@@ -94,24 +112,34 @@ class MarketSpec:
             start = 0 if spec.train_start is None else first_day(prices, "train_start", spec.train_start)
             covered = prices.close.iloc[start : spans.test.start].notna().mean() > spec.coverage
             if not covered.any():
-                raise UserError(f"no ticker of {prices.source} has prices on over {spec.coverage:.0%} of days")
+                raise UserError(
+                    f"no ticker of {prices.source} has prices on over {spec.coverage:.0%} of days"
+                )
             if not covered.all():
                 note = f"left out, with prices on at most {spec.coverage:.0%} of the days before the test: "
                 notes = (*prices.notes, note + ", ".join(covered.index[~covered]))
                 prices = replace(prices.select(list(covered.index[covered])), notes=notes)
-        return build_market(prices, self.indicator_names(), list(prices.extras)), spans
+        return prices, spans
 
-    def _with_universe_defaults(self) -> "MarketSpec":
+    def with_universe_defaults(self) -> "MarketSpec":
         if (universe := UNIVERSES.get(self.universe)) is None:
             return self
         defaults: dict[str, Any] = {"train_start": universe.start, "coverage": universe.coverage}
         if self.test_start is None:
             defaults |= {"test_start": universe.test_start, "end": universe.end}
-        return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
+        return replace(
+            self, **{name: value for name, value in defaults.items() if getattr(self, name) is None}
+        )
 
 
 def as_list(values: Any) -> list:
     """A list, also from one value or from names separated by commas."""
     if isinstance(values, str):
         return [value.strip() for value in values.split(",")]
-    return [values] if callable(values) else list(values)
+    return list(values) if isinstance(values, Iterable) else [values]
+
+
+def indicator_names(setting: bool | str | Sequence[str]) -> tuple[str, ...]:
+    if isinstance(setting, bool):
+        return tuple(INDICATORS) if setting else ()
+    return tuple(PAPER_INDICATORS if setting == "paper" else as_list(setting))

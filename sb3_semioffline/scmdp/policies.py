@@ -63,7 +63,9 @@ class AssetActor(nn.Module):
         mu, log_sigma = self._gaussian(state, present)
         log_sigma, noise = log_sigma.clamp(-5, 1), th.randn_like(mu)
         action = th.addcmul(mu, log_sigma.exp(), noise).tanh()
-        log_prob = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_sigma - (1 + 1e-6 - action.square()).log()
+        log_prob = (
+            -0.5 * (noise.square() + math.log(2 * math.pi)) - log_sigma - (1 + 1e-6 - action.square()).log()
+        )
         n = state.shape[1]
         return per_asset(action, n), (log_prob[:, :n] + log_prob[:, n:].sum(1, keepdim=True))[..., None]
 
@@ -101,9 +103,11 @@ class AssetCritic(nn.Module):
         self.position = StackedMLP(n_critics, N_ACCOUNT + 1 + n_shared, BASIS + 1, width // 2)
 
     def forward(self, state: th.Tensor, action: th.Tensor) -> th.Tensor:
-        """Critics x batch x assets x 1."""
-        position = self.position(th.cat([state[..., -N_ACCOUNT:], action], -1))
-        return position[..., :1] + (position[..., 1:] * self.market(state[..., :-N_ACCOUNT])).sum(-1, keepdim=True)
+        """Critics x batch x assets x 1. Several actions for each state, stacked, add their axis before batch."""
+        holding = state[..., -N_ACCOUNT:].expand(*action.shape[:-1], -1)
+        position = self.position(th.cat([holding, action], -1))
+        market = self.market(state[..., :-N_ACCOUNT].view(*[1] * (action.ndim - 3), *state.shape[:-1], -1))
+        return position[..., :1] + (position[..., 1:] * market).sum(-1, keepdim=True)
 
 
 class AssetPolicy(BasePolicy):
@@ -111,7 +115,8 @@ class AssetPolicy(BasePolicy):
     The state learners and the actor. The action holds one entry an asset, then any shared ones.
 
     :param width: The width of the hidden layers
-    :param learners: The settings of ``StateLearners``
+    :param weight_decay: AdamW's
+    :param latent_dim: With ``non_stationary`` and ``stationary``: see ``StateLearners``
     """
 
     features_extractor: StateLearners
@@ -123,22 +128,31 @@ class AssetPolicy(BasePolicy):
         lr_schedule: Schedule,
         width: int = 16,
         weight_decay: float = 0.0,
-        **learners: Any,
+        latent_dim: int = 4,
+        non_stationary: bool = True,
+        stationary: bool = True,
     ):
         super().__init__(
             observation_space,
             action_space,
             StateLearners,
-            {"width": width, **learners},
+            {
+                "width": width,
+                "latent_dim": latent_dim,
+                "non_stationary": non_stationary,
+                "stationary": stationary,
+            },
             optimizer_class=th.optim.AdamW,
             optimizer_kwargs={"weight_decay": weight_decay, "fused": True},
             squash_output=True,
         )
-        self.width, self.weight_decay, self.learners = width, weight_decay, learners
+        self.width = width
         self.features_extractor = self.make_features_extractor()  # type: ignore[assignment]
         n_shared = get_action_dim(action_space) - self.features_extractor.n_assets
         if n_shared < 0 or len(action_space.shape) > 1:
-            raise UserError("this policy needs a flat action with one entry an asset, then any shared entries")
+            raise UserError(
+                "this policy needs a flat action with one entry an asset, then any shared entries"
+            )
         self.actor = AssetActor(self.features_extractor.state_dim, n_shared, width)
         self._build(lr_schedule(1))
 
@@ -149,9 +163,12 @@ class AssetPolicy(BasePolicy):
         return self.optimizer_class(parameters, lr=learning_rate, **self.optimizer_kwargs)  # type: ignore[call-arg]
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        spaces_ = {"observation_space": self.observation_space, "action_space": self.action_space}
-        own = {"lr_schedule": self._dummy_schedule, "width": self.width, "weight_decay": self.weight_decay}
-        return spaces_ | own | self.learners
+        return self.features_extractor_kwargs | {
+            "observation_space": self.observation_space,
+            "action_space": self.action_space,
+            "lr_schedule": self._dummy_schedule,
+            "weight_decay": self.optimizer_kwargs["weight_decay"],
+        }
 
     def set_training_mode(self, mode: bool) -> None:
         self.training = mode  # no layer depends on it, and visiting them all would slow every step
@@ -168,7 +185,9 @@ class SCMDPPolicy(AssetPolicy):
     """Adds twin critics. They and their targets read the state that the one extractor gives the actor."""
 
     def _build(self, learning_rate: float) -> None:
-        self.critic = AssetCritic(self.features_extractor.state_dim, self.actor.n_shared, self.width, n_critics=2)
+        self.critic = AssetCritic(
+            self.features_extractor.state_dim, self.actor.n_shared, self.width, n_critics=2
+        )
         self.critic_target = deepcopy(self.critic).requires_grad_(False)
         self.actor.optimizer = self.make_optimizer(self.actor.parameters(), learning_rate)
         self.critic.optimizer = self.make_optimizer(self.critic.parameters(), learning_rate)

@@ -11,8 +11,8 @@ from stable_baselines3.common.utils import polyak_update
 from torch.nn.utils import clip_grad_norm_
 
 from sb3_semioffline.errors import UserError, check_choice, check_range
-from sb3_semioffline.scmdp.buffer import MarketReplayBuffer, simulator_of
-from sb3_semioffline.scmdp.expert import fill_with_expert
+from sb3_semioffline.scmdp.buffer import MarketReplayBuffer, simulator_of, training_market
+from sb3_semioffline.scmdp.expert import record
 from sb3_semioffline.scmdp.inputs import Inputs, Observation, asset_mean, make_inputs, sub_universe
 from sb3_semioffline.scmdp.learners import elbo_loss
 from sb3_semioffline.scmdp.policies import AssetActor, AssetCritic, SCMDPPolicy, per_asset
@@ -48,7 +48,7 @@ class SCMDPSAC(SAC):
     :param ns_learning_rate: The learning rate of the non-stationary learner
     :param stnr_learning_rate: The learning rate of the stationary learner
     :param beta: The weight of each learner's KL term
-    :param mask_ratio: The share of assets whose indicators are zeroed in updates
+    :param mask_ratio: The share of assets whose indicators are zeroed in updates; the paper's is 0.5
     :param expert: Whether the expert's trades fill the replay buffer first, and stay in it
     :param credit: ``asset`` gives each asset its own TD error; ``portfolio`` is the paper's single one
     :param relative: Whether rewards are taken relative to equal weights
@@ -78,7 +78,7 @@ class SCMDPSAC(SAC):
         ns_learning_rate: float = 1e-3,
         stnr_learning_rate: float = 1e-3,
         beta: float = 0.01,
-        mask_ratio: float = 0.5,
+        mask_ratio: float = 0.0,
         expert: bool = False,
         credit: str = "asset",
         relative: bool = True,
@@ -118,18 +118,24 @@ class SCMDPSAC(SAC):
         super()._setup_model()
         learners = self.policy.features_extractor
         rates = ((learners.ns, self.ns_learning_rate), (learners.stnr, self.stnr_learning_rate))
-        groups = [{"params": list(learner.parameters()) if learner else [], "lr": lr} for learner, lr in rates]
+        groups = [
+            {"params": list(learner.parameters()) if learner else [], "lr": lr} for learner, lr in rates
+        ]
         self.learner_optimizer = self.policy.make_optimizer(groups, self.ns_learning_rate)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         buffer = self.replay_buffer
         if isinstance(buffer, MarketReplayBuffer):
             buffer.attach(self.env)
-        if self.expert and buffer is not None and buffer.size() == 0:
-            fill_with_expert(buffer, self.env)
-            if isinstance(buffer, MarketReplayBuffer):
-                buffer.protect()
+        if buffer is not None and buffer.size() == 0:
+            self.prefill()
         return super()._setup_learn(*args, **kwargs)
+
+    def prefill(self) -> None:
+        if self.expert and self.replay_buffer is not None:
+            record(self.replay_buffer, *training_market(self.env))
+            if isinstance(self.replay_buffer, MarketReplayBuffer):
+                self.replay_buffer.protect()
 
     def train(self, gradient_steps: int, batch_size: int = 32) -> None:
         optimizers = [self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer]
@@ -144,7 +150,9 @@ class SCMDPSAC(SAC):
             if self._n_updates % self.learner_delay == 0:
                 losses = learners.losses(state, batch.inputs, batch.obs, batch.tomorrow)
             critic_loss = self.critic_loss(batch, state)
-            self.descend(critic_loss + elbo_loss(losses, self.beta), self.critic.optimizer, self.learner_optimizer)
+            self.descend(
+                critic_loss + elbo_loss(losses, self.beta), self.critic.optimizer, self.learner_optimizer
+            )
             self._losses |= losses | {"critic_loss": critic_loss}
 
             # The actor's loss does not.
@@ -167,7 +175,10 @@ class SCMDPSAC(SAC):
     def sample(self, batch_size: int) -> Batch:
         data: Any = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)  # type: ignore[union-attr]
         # Today and tomorrow are prepared as one batch, as small tensors cost by the call.
-        both = {key: th.cat([rows, data.next_observations[key]]).float() for key, rows in data.observations.items()}
+        both = {
+            key: th.cat([rows, data.next_observations[key]]).float()
+            for key, rows in data.observations.items()
+        }
         n = both["indicators"].shape[1]
         action, reward = per_asset(data.actions, n), data.rewards[..., None]
         if reward.shape[1] > self.assets_per_update:
@@ -177,7 +188,9 @@ class SCMDPSAC(SAC):
         if self.mask_ratio:
             ranks = th.rand(batch_size, action.shape[1], 1, device=self.device).argsort(1)
             shown = th.cat([ranks >= int(self.mask_ratio * action.shape[1]), th.ones_like(ranks)])
-        inputs, next_inputs = map(Inputs._make, zip(*(x.chunk(2) for x in make_inputs(both, shown)), strict=True))
+        inputs, next_inputs = map(
+            Inputs._make, zip(*(x.chunk(2) for x in make_inputs(both, shown)), strict=True)
+        )
         obs = {key: rows[:batch_size] for key, rows in both.items()}
         discount = self.gamma * (1 - data.dones[..., None])
         return Batch(obs, inputs, next_inputs, both["indicators"][batch_size:], action, reward, discount)
@@ -200,7 +213,9 @@ class SCMDPSAC(SAC):
 
     def descend(self, loss: th.Tensor, *optimizers: th.optim.Optimizer) -> None:
         """One clipped gradient step, on the parameters of these optimizers alone."""
-        parameters = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
+        parameters = [
+            p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]
+        ]
         gradients = th.autograd.grad(loss, parameters, allow_unused=True)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient

@@ -1,0 +1,44 @@
+"""Figures of a series of daily returns. One that the returns do not define is None."""
+
+import math
+
+import numpy as np
+
+Figures = dict[str, float | None]
+FLAT = 1e-12  # a deviation below this is rounding
+
+
+def sharpe(returns: np.ndarray, days_a_year: int, risk_free: float = 0.0) -> float:
+    """Mean over sample deviation, annualised; 0 for a flat curve. ``risk_free`` is a rate a year."""
+    if len(returns) < 2 or (deviation := returns.std(ddof=1)) < FLAT:
+        return 0.0
+    return float((returns.mean() - daily(risk_free, days_a_year)) / deviation * days_a_year**0.5)
+
+
+def daily(annual_rate: float, days_a_year: int) -> float:
+    return (1 + annual_rate) ** (1 / days_a_year) - 1
+
+
+def drawdown(returns: np.ndarray) -> np.ndarray:
+    """Each close's share lost since the highest so far, the starting wealth included."""
+    wealth = np.concatenate([[1.0], np.cumprod(1 + returns)])
+    return 1 - wealth / np.maximum.accumulate(wealth)
+
+
+def performance(returns: np.ndarray, days_a_year: int, risk_free: float = 0.0) -> Figures:
+    """Compounded, and annualised by the market's calendar."""
+    growth, worst = np.prod(1 + returns), drawdown(returns).max()
+    excess = returns - daily(risk_free, days_a_year)
+    downside = np.sqrt(np.mean(np.minimum(excess, 0) ** 2))
+    with np.errstate(over="ignore"):
+        annual = growth ** (days_a_year / len(returns)) - 1
+    figures = {
+        "total_return": growth - 1,
+        "annual_return": annual,
+        "volatility": returns.std(ddof=1) * days_a_year**0.5 if len(returns) > 1 else 0.0,
+        "sharpe": sharpe(returns, days_a_year, risk_free),
+        "sortino": excess.mean() / downside * days_a_year**0.5 if downside > FLAT else math.nan,
+        "calmar": annual / worst if worst > FLAT else math.nan,
+        "max_drawdown": worst,
+    }
+    return {name: float(value) if math.isfinite(value) else None for name, value in figures.items()}

@@ -1,0 +1,147 @@
+"""The command line's arguments. Nothing heavy is imported before they have been parsed."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from sb3_semioffline import ENVS, __version__
+from sb3_semioffline.errors import UserError
+from sb3_semioffline.zoo.algorithms import ALGORITHMS
+
+RUNS_HELP = "run folders, such as logs/scmdp_sac/Nasdaq-v0_1; several act as an ensemble"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+
+def count(text: str) -> int:
+    """A positive whole number, also written as 1e5."""
+    value = float(text)
+    if not (value >= 1 and value.is_integer()):
+        raise ValueError(text)
+    return int(value)
+
+
+def add_agent(parser: argparse.ArgumentParser, required: bool) -> None:
+    parser.add_argument("--algo", choices=ALGORITHMS, required=required, metavar="ALGO", help="%(choices)s")
+    parser.add_argument("--env", choices=ENVS, required=required, metavar="ENV", help="%(choices)s")
+    parser.add_argument(
+        "-f", "--log-folder", "--folder", dest="folder", default="logs", help="where runs are kept"
+    )
+
+
+def add_pairs(parser: argparse.ArgumentParser, *flags: str, help: str) -> None:
+    parser.add_argument(*flags, nargs="+", action="extend", default=[], metavar="NAME:VALUE", help=help)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading price files")
+    group.add_argument("--columns", nargs="+", metavar="FIELD=NAME", help="such as close=Zamkniecie")
+    group.add_argument("--date-format", help="such as %%d/%%m/%%Y, where day and month cannot be told apart")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
+    group.add_argument("--splits", help="adjust or keep jumps that look like splits; or {AAPL: adjust}")
+    group.add_argument("--refresh", action="store_true", help="fetch cached Yahoo prices anew")
+
+
+def add_market(parser: argparse.ArgumentParser, data_help: str) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help=RUNS_HELP)
+    parser.add_argument("--data", metavar="PATH", help=data_help)
+    parser.add_argument(
+        "--tickers", nargs="+", help="trade these, or 'all' in the data, and not the run's own"
+    )
+    add_reading(parser)
+
+
+def make_parser() -> Parser:
+    parser = Parser(prog="sb3-semioffline", description="Reinforcement learning for portfolios.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text)
+
+    train = command("train", "Train an agent into a new run folder.")
+    add_agent(train, required=False)
+    train.add_argument("--seed", type=int, help="by default one is drawn, and recorded")
+    train.add_argument("-n", "--n-timesteps", type=count, metavar="STEPS", help="the run's steps in all")
+    train.add_argument("--device", default="cpu", help="cpu (the default) or cuda")
+    train.add_argument(
+        "--preset", choices=["default", "paper"], help="our best settings, or the paper as written"
+    )
+    train.add_argument("-conf", "--conf-file", metavar="FILE", help="YAML to lay over zoo_configs/<algo>.yml")
+    add_pairs(train, "--env-kwargs", help="env settings, such as commission:0.002")
+    add_pairs(train, "-params", "--hyperparams", help="such as learning_rate:3e-4 policy_kwargs.width:32")
+    train.add_argument("-tb", "--tensorboard-log", metavar="DIR", help="also log to TensorBoard")
+    train.add_argument("--data", metavar="PATH", help="a price file, or a folder of them")
+    train.add_argument(
+        "--test-start", metavar="DATE", help="the test's first day, or none; by default the last 20%%"
+    )
+    train.add_argument("--resume", metavar="RUN", help="continue a run from its last checkpoint")
+    train.add_argument("-P", "--progress", action="store_true", help=argparse.SUPPRESS)  # rl-zoo's; always on
+    add_reading(train)
+
+    enjoy = command("enjoy", "Watch an agent play Flappy Bird, or replay a market's test span.")
+    add_agent(enjoy, required=False)
+    enjoy.set_defaults(algo="dqn", env="FlappyBird-v0")
+    enjoy.add_argument(
+        "--exp-id", type=int, default=0, metavar="N", help="the run's number; by default the latest"
+    )
+    enjoy.add_argument("--seed", type=int, default=0, help="the first course")
+    enjoy.add_argument("--no-render", action="store_true", help="only print the results")
+    enjoy.add_argument("--n-episodes", type=count, default=1, metavar="N")
+    enjoy.add_argument("--max-pipes", type=count, metavar="N", help="end an episode at this score")
+    enjoy.add_argument("--record", metavar="OUT.gif", help="write a GIF; needs no display")
+    enjoy.add_argument("--json", action="store_true", help="print the results as JSON")
+    enjoy.add_argument("--human", action="store_true", help="play yourself, with the space bar")
+    add_pairs(enjoy, "--env-kwargs", help="changes to the run's env, such as difficulty:easy")
+
+    backtest = command("backtest", "Judge an agent against equal weight and the classical portfolios.")
+    add_market(backtest, "prices to use in place of those stored with the run")
+    backtest.add_argument("--start", metavar="DATE", help="the first decision day; by default the test's")
+    backtest.add_argument("--end", metavar="DATE", help="the last day")
+    backtest.add_argument("--out", metavar="DIR", help="by default RUN/backtest")
+    add_pairs(backtest, "--env-kwargs", help="other trading rules, such as commission:0.002")
+
+    orders = command("orders", "List the orders for the next fill. Nothing is placed.")
+    add_market(orders, "the latest prices; by default the run's source, read again")
+    orders.add_argument(
+        "--holdings", required=True, metavar="FILE", help="ticker,shares, with a row for cash"
+    )
+    orders.add_argument("--as-of", metavar="DATE", help="decide at this day's close; by default the latest")
+    orders.add_argument("--out", metavar="FILE", help="also write them as CSV")
+
+    data = command("data", "Check and describe a price file, or an env's market.")
+    data.add_argument("source", metavar="PATH|ENV")
+    data.add_argument("--out", metavar="clean.csv", help="write the adjusted prices")
+    add_reading(data)
+
+    audit = command("audit", "Check a run for look-ahead, and reconcile its fills with its wealth.")
+    audit.add_argument("run", metavar="RUN")
+
+    sweep = command("sweep", "Run algorithms x markets x seeds x folds, and searches.")
+    sweep.add_argument("spec", metavar="SPEC.yml")
+    where = sweep.add_mutually_exclusive_group()
+    where.add_argument("--jobs", type=count, metavar="N", help="local processes; by default one a core")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler on a network that you trust")
+    sweep.add_argument("--out", metavar="DIR", help="by default sweeps/<SPEC>")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = make_parser()
+    args = parser.parse_args(argv)
+    if args.command == "train" and not args.resume and not (args.algo and args.env):
+        parser.error(f"train needs --algo ({', '.join(ALGORITHMS)}) and --env ({', '.join(ENVS)})")
+    try:
+        from sb3_semioffline.zoo import commands
+
+        return getattr(commands, args.command)(args) or 0
+    except (UserError, OSError) as error:
+        print("error:", " ".join(str(error).split()), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interrupt:
+        print(str(interrupt) or "Stopped.", file=sys.stderr)
+        return 130

@@ -1,0 +1,31 @@
+# One config serves every market. Settings that are not named keep the defaults of SCMDPSAC.
+Portfolio-v0: &portfolio
+  n_timesteps: 16000
+  n_envs: 16
+  gradient_steps: 4
+  # The paper as written. It gives no sizes or rates, so those are StockFormer's.
+  paper:
+    n_timesteps: 30000
+    n_envs: 1
+    gradient_steps: 1
+    learning_starts: 0
+    learning_rate: 1e-4
+    ns_learning_rate: 1e-4
+    stnr_learning_rate: 1e-4
+    buffer_size: 100000
+    ent_coef: auto_0.1
+    gamma: 0.99
+    tau: 0.005
+    mask_ratio: 0.5
+    expert: true
+    credit: portfolio
+    relative: false
+    policy_delay: 1
+    learner_delay: 1
+    validation: null
+    env_kwargs: {action: shares, covariance: full, indicators: paper, fill: same_close, commission: 0.0, cash: 100000}
+
+Nasdaq-v0: *portfolio
+Csi300-v0: *portfolio
+Crypto-v0: *portfolio
+Sp500Sample-v0: *portfolio
