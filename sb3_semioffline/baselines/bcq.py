@@ -42,9 +42,7 @@ class PerturbedActor(AssetActor):
         return (proposal + self.phi * shift).clamp(-1, 1)
 
     def action_log_prob(self, state: th.Tensor, present: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        proposal = self.propose(
-            state, present, th.randn(*state.shape[:2], LATENT, device=state.device)
-        ).detach()
+        proposal = self.propose(state, present, th.randn(*state.shape[:2], LATENT, device=state.device)).detach()
         shift, log_prob = super().action_log_prob(th.cat([state, proposal], -1), present)
         return (proposal + self.phi * shift).clamp(-1, 1), log_prob
 
@@ -63,9 +61,7 @@ class BCQPolicy(RawInputPolicy):
         super().__init__(*args, **kwargs)
 
     def _build(self, learning_rate: float) -> None:
-        self.actor = PerturbedActor(
-            self.features_extractor.state_dim, self.actor.n_shared, self.width, self.phi
-        )
+        self.actor = PerturbedActor(self.features_extractor.state_dim, self.actor.n_shared, self.width, self.phi)
         super()._build(learning_rate)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:

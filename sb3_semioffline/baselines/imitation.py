@@ -45,9 +45,7 @@ class ImitationPolicy(BasePolicy):
         inputs = make_inputs(obs)
         absent = -1e4 * (1 - inputs.present[..., 0])
         tokens = self.embed(th.cat([inputs.tech, inputs.risk], -1))
-        ignored = absent < absent.amax(
-            1, keepdim=True
-        )  # attention needs a token, even on a day with no asset
+        ignored = absent < absent.amax(1, keepdim=True)  # attention needs a token, even on a day with no asset
         return self.head(self.transformer(tokens, src_key_padding_mask=ignored))[..., 0] + absent
 
     def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
@@ -55,9 +53,7 @@ class ImitationPolicy(BasePolicy):
         scores = 2.0 * F.one_hot(logits.argmax(1), logits.shape[1]) - 1
         if self.action_space.shape == scores.shape[1:]:
             return scores
-        return th.cat(
-            [scores, scores.new_tensor([0.0, 1.0]).expand(len(scores), -1)], 1
-        )  # no reserve, full pace
+        return th.cat([scores, scores.new_tensor([0.0, 1.0]).expand(len(scores), -1)], 1)  # no reserve, full pace
 
 
 class Imitation(MarketAlgorithm):
@@ -87,8 +83,6 @@ class Imitation(MarketAlgorithm):
         account = th.zeros(self.batch_size, len(market.tickers) + 1, device=self.device)
         while True:
             rows = th.randint(len(picks), (self.batch_size,), device=self.device)
-            logits = self.policy(
-                market.observe(span.start + rows, simulator.covariance) | {"account": account}
-            )
+            logits = self.policy(market.observe(span.start + rows, simulator.covariance) | {"account": account})
             accuracy = (logits.argmax(1) == picks[rows]).float().mean()
             yield self.batch_size, {"loss": F.cross_entropy(logits, picks[rows]), "accuracy": accuracy}

@@ -60,9 +60,7 @@ class OfflineSAC(SCMDPSAC):
         for _ in range(self.random_passes):
             record(self.replay_buffer, *training_market(self.env), random_actions)
 
-    def collect_rollouts(
-        self, env: VecEnv, callback: BaseCallback, *args: Any, **kwargs: Any
-    ) -> RolloutReturn:
+    def collect_rollouts(self, env: VecEnv, callback: BaseCallback, *args: Any, **kwargs: Any) -> RolloutReturn:
         self.num_timesteps += 1
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         if kwargs["log_interval"] and self.num_timesteps % (100 * kwargs["log_interval"]) == 0:

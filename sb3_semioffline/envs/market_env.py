@@ -114,20 +114,14 @@ class MarketEnv(gym.Env):
         """The action as the simulator takes it: of the right shape, finite, and within the space."""
         space, action = self.action_space, np.asarray(action)
         if isinstance(space, gym.spaces.Discrete):
-            if (
-                action.shape == batch
-                and action.dtype.kind in "iu"
-                and 0 <= action.min() <= action.max() < space.n
-            ):
+            if action.shape == batch and action.dtype.kind in "iu" and 0 <= action.min() <= action.max() < space.n:
                 return action
         elif action.shape[:-1] == batch and action.shape[-1:] == space.shape:
             if abs(action).max() <= 1:
                 return action.astype(np.float64)
             if np.isfinite(action).all():
                 return action.clip(-1, 1).astype(np.float64)
-        raise UserError(
-            f"actions must be finite and belong to {space}; got {np.array2string(action, threshold=6)}"
-        )
+        raise UserError(f"actions must be finite and belong to {space}; got {np.array2string(action, threshold=6)}")
 
     def batched(self, n_envs: int) -> "MarketVecEnv":
         return MarketVecEnv(self, n_envs)
@@ -155,9 +149,7 @@ class MarketVecEnv(BatchedEnv):
         if seeds is not None:
             self._generators = [seeding.np_random(seed)[0] for seed in seeds]
         fresh = self.simulator.start(np.array([self.env.draw_start(self._generators[row]) for row in rows]))
-        for old, new in zip(
-            (*self.state[:2], *self.state.account), (*fresh[:2], *fresh.account), strict=True
-        ):
+        for old, new in zip((*self.state[:2], *self.state.account), (*fresh[:2], *fresh.account), strict=True):
             old[rows] = new
 
     def advance(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Infos]:

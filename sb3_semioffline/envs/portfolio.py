@@ -75,9 +75,7 @@ class PortfolioSimulator(Simulator):
     def _trade_shares(self, state: State, action: Array) -> Array:
         account, close, lot = state.account, self.market.close[state.day], self.lot(state.day)
         lots = namespace(action).round(action * (self.max_shares // self.rules.lot))
-        orders = affordable(
-            account, lots * lot * self.market.tradable[state.day], close, lot, self.rules.cost
-        )
+        orders = affordable(account, lots * lot * self.market.tradable[state.day], close, lot, self.rules.cost)
         return (account.shares + orders) * close / (account.wealth + TINY)
 
     def reward(self, before: Account, after: Account) -> Array:

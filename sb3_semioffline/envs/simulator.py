@@ -77,9 +77,7 @@ class Simulator(ABC):
     def fill_time(self) -> str:
         """When orders fill on this market, in words."""
         no_opens = self.market.prices.open is None or self.market.prices.open.isna().all(axis=None)
-        return (
-            "next close" if self.rules.fill == "next_open" and no_opens else self.rules.fill.replace("_", " ")
-        )
+        return "next close" if self.rules.fill == "next_open" and no_opens else self.rules.fill.replace("_", " ")
 
     @property
     def terms(self) -> str:

@@ -19,9 +19,7 @@ class Check(NamedTuple):
     text: str
 
 
-def check_decisions(
-    make: Callable[[Prices], tuple[Simulator, Strategy]], prices: Prices, days: range
-) -> list[Check]:
+def check_decisions(make: Callable[[Prices], tuple[Simulator, Strategy]], prices: Prices, days: range) -> list[Check]:
     """Rebuild everything from prices that differ after some day, and compare all that is known by then."""
     simulator, strategy = make(prices)
     checks = []
@@ -33,14 +31,10 @@ def check_decisions(
             if name != "factors" and (theirs := other.market.arrays().get(name)) is not None
         )
         stretch = range(max(day - LEAD_IN, 0), day + 1)
-        targets = (
-            Track.follow(*pair, stretch).targets for pair in ((simulator, strategy), (other, other_strategy))
-        )
+        targets = (Track.follow(*pair, stretch).targets for pair in ((simulator, strategy), (other, other_strategy)))
         after = f"prices after {prices.dates[day]:%Y-%m-%d}"
         checks.append(Check(inputs, f"changing {after} changes no input up to that day"))
-        checks.append(
-            Check(np.array_equal(*targets), f"changing {after} changes no target weight up to that day")
-        )
+        checks.append(Check(np.array_equal(*targets), f"changing {after} changes no target weight up to that day"))
     return checks
 
 

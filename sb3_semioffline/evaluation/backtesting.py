@@ -17,9 +17,7 @@ from sb3_semioffline.evaluation.strategies import Agent, buy_and_hold, ensemble,
 from sb3_semioffline.evaluation.track import Track, paper_windows
 
 
-def backtest(
-    agent: Any, env: Any, *, classical: bool = True, trials: int = 1, risk_free: float = 0.0
-) -> Backtest:
+def backtest(agent: Any, env: Any, *, classical: bool = True, trials: int = 1, risk_free: float = 0.0) -> Backtest:
     """
     Backtest over the env's span, such as that of ``gym.make("Portfolio-v0", data=..., span="test")``.
 
@@ -52,9 +50,7 @@ def is_picked_late(env_id: str) -> bool:
     return env_id in PORTFOLIO_ENVS and env_id != "Portfolio-v0"
 
 
-def run_baselines(
-    simulator: Simulator, days: range, classical: bool = True
-) -> tuple[dict[str, Track], list[str]]:
+def run_baselines(simulator: Simulator, days: range, classical: bool = True) -> tuple[dict[str, Track], list[str]]:
     """The baselines' tracks, and what should be said about them."""
     strategies = {"equal_weight": equal_weight(simulator), "buy_and_hold": buy_and_hold(simulator)}
     tracks, notes = (
@@ -69,9 +65,7 @@ def run_baselines(
     for name, strategy in (classical_strategies(simulator) if classical else {}).items():
         tracks[name] = Track.follow(simulator, strategy, days)
         if isinstance(strategy, Refitted) and strategy.fallbacks:
-            notes.append(
-                f"{name} could not be fitted {strategy.fallbacks} times, and took equal weights then."
-            )
+            notes.append(f"{name} could not be fitted {strategy.fallbacks} times, and took equal weights then.")
     return tracks, notes
 
 
@@ -102,7 +96,5 @@ def judge(
     tracks, notes = run_baselines(simulator, days, classical)
     warnings += diagnose_universe(track, picked_late) + notes
     contenders = {"agent": strategy, "equal_weight": equal_weight(simulator)}
-    windows = {
-        name: figures for name, s in contenders.items() if (figures := paper_windows(simulator, s, days))
-    }
+    windows = {name: figures for name, s in contenders.items() if (figures := paper_windows(simulator, s, days))}
     return Backtest({"agent": track, **tracks}, in_sample, windows, alone, warnings, trials, risk_free)

@@ -79,9 +79,7 @@ def classical_strategies(simulator: Simulator) -> dict[str, Strategy]:
     if n < 2:
         return {}
     period = YEAR if n > MANY_ASSETS else QUARTER
-    optimised = {
-        key: Refitted(simulator, partial(optimise, name), period) for key, name in OPTIMISERS.items()
-    }
+    optimised = {key: Refitted(simulator, partial(optimise, name), period) for key, name in OPTIMISERS.items()}
     return {"momentum": Refitted(simulator, momentum, MONTH), **optimised}
 
 

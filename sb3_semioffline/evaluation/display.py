@@ -22,8 +22,6 @@ def figure_rows(figures: Mapping[str, Figures]) -> list[list[str]]:
     columns = {key: COLUMNS[key] for key in next(iter(figures.values()))}
     rows = [["", *(title for title, _ in columns.values())]]
     for name, values in figures.items():
-        cells = (
-            "-" if values[key] is None else format(values[key], style) for key, (_, style) in columns.items()
-        )
+        cells = ("-" if values[key] is None else format(values[key], style) for key, (_, style) in columns.items())
         rows.append([name, *cells])
     return rows

@@ -46,9 +46,7 @@ def weight_chart(weights: pd.DataFrame) -> Chart:
     stacked: Chart = {"stackgroup": "weights", "line": {"width": 0.5}}
     traces = [trace(ticker, assets[ticker], **stacked) for ticker in named]
     if others := assets.shape[1] - len(named):
-        traces.append(
-            trace(f"{others} others", assets.drop(columns=named).sum(axis=1), fillcolor="#c9d3df", **stacked)
-        )
+        traces.append(trace(f"{others} others", assets.drop(columns=named).sum(axis=1), fillcolor="#c9d3df", **stacked))
     traces.append(trace("cash", weights.iloc[:, -1], fillcolor="#f1ecd9", **stacked))
     if assets.shape[1] <= 4 * NAMED_ASSETS:
         return chart("Weights", traces, tickformat=".0%")
@@ -102,9 +100,7 @@ def learning_charts(curves: dict[str, pd.DataFrame]) -> list[Chart]:
             if key in curve
         }
         if series:
-            charts.append(
-                chart(f"{key}, by step", [trace(*item, mode="lines+markers") for item in series.items()])
-            )
+            charts.append(chart(f"{key}, by step", [trace(*item, mode="lines+markers") for item in series.items()]))
     return charts
 
 

@@ -103,9 +103,7 @@ class Backtest:
 
     @property
     def sentence(self) -> str:
-        finding = {"better": "is better than", "worse": "is worse than"}.get(
-            self.verdict, f"{self.verdict} from"
-        )
+        finding = {"better": "is better than", "worse": "is worse than"}.get(self.verdict, f"{self.verdict} from")
         scope = "In-sample, which proves nothing, the" if self.in_sample.any() else "The"
         return f"{scope} agent {finding} equal weight after costs."
 
@@ -113,9 +111,7 @@ class Backtest:
         """The evidence behind the verdict, in words."""
         evidence, interval = self.evidence, self.comparison.interval
         spread = (
-            f"95% interval {interval[0]:+.2f} to {interval[1]:+.2f}"
-            if interval
-            else "too few days for an interval"
+            f"95% interval {interval[0]:+.2f} to {interval[1]:+.2f}" if interval else "too few days for an interval"
         )
         small = f"; under {MATERIAL} does not count" if abs(self.comparison.difference) < MATERIAL else ""
         lines = [f"Sharpe ratio against equal weight: {self.comparison.difference:+.2f} ({spread}{small})."]
@@ -126,9 +122,7 @@ class Backtest:
                 f"(deviation {np.std(sharpes, ddof=1):.2f})."
             )
         if (cost := evidence["break_even_cost"]) is None:
-            lines.append(
-                "It earns more than equal weight and trades no more, so no cost would erase its lead."
-            )
+            lines.append("It earns more than equal weight and trades no more, so no cost would erase its lead.")
         elif cost:
             lines.append(f"Its return matches equal weight's at a cost of {cost * 1e4:.0f} bp a trade.")
         else:

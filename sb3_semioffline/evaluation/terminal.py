@@ -31,18 +31,12 @@ def print_backtest(result: Backtest, saved: str) -> None:
 
 def print_orders(orders: Orders) -> None:
     print(f"Orders decided at the close of {orders.date:%Y-%m-%d}, for {orders.terms}\n")
-    placed = orders.table[orders.table["shares"] != 0].sort_values(
-        "shares", key=lambda x: x > 0, kind="stable"
-    )
+    placed = orders.table[orders.table["shares"] != 0].sort_values("shares", key=lambda x: x > 0, kind="stable")
     rows = [
         [row.ticker, "buy" if row.shares > 0 else "sell", f"{abs(row.shares):,.6f}".rstrip("0").rstrip("."),
          f"{row.price:,.6g}", f"{abs(row.shares) * row.price:,.2f}", f"{row.target_weight:.2%}"]
         for row in placed.itertuples()
     ]  # fmt: skip
-    print_table(
-        [["ticker", "order", "shares", "price", "value", "target"], *rows] if rows else [["No orders: hold."]]
-    )
-    print(
-        f"\nThe account is worth {orders.wealth:,.2f}. At these prices, {orders.cash_after:,.2f} stays in cash."
-    )
+    print_table([["ticker", "order", "shares", "price", "value", "target"], *rows] if rows else [["No orders: hold."]])
+    print(f"\nThe account is worth {orders.wealth:,.2f}. At these prices, {orders.cash_after:,.2f} stays in cash.")
     print(*(f"Note: {note}" for note in orders.notes), "Nothing was placed.", sep="\n")

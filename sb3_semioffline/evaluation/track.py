@@ -45,10 +45,7 @@ class Track:
             Account(*map(np.stack, zip(*accounts, strict=True))),
             np.stack([*(step.targets for step in steps), simulator.limit(last, strategy(last))]),
             np.stack([step.orders for step in steps]),
-            *(
-                np.stack([getattr(step.settlement, name) for step in steps])
-                for name in ("traded", "price", "cost")
-            ),
+            *(np.stack([getattr(step.settlement, name) for step in steps]) for name in ("traded", "price", "cost")),
         )
 
     @property
@@ -95,9 +92,7 @@ class Track:
         fills = self._fills(days, self.traded, self.price, self.cost)
         return pd.concat([fills, self.write_offs]).sort_values("date", kind="stable", ignore_index=True)
 
-    def _fills(
-        self, days: np.ndarray, shares: np.ndarray, price: np.ndarray, cost: np.ndarray
-    ) -> pd.DataFrame:
+    def _fills(self, days: np.ndarray, shares: np.ndarray, price: np.ndarray, cost: np.ndarray) -> pd.DataFrame:
         market, cells = self.simulator.market, shares.nonzero()
         shares, price = shares[cells], price[cells]
         if self.simulator.rules.lot:  # lots are counted at the source's own close
@@ -116,7 +111,4 @@ def paper_windows(simulator: Simulator, strategy: Strategy, days: range) -> Figu
     steps = simulator.run(strategy, simulator.start(starts), WINDOW_DAYS)
     returns = np.stack([step.settlement.credit.sum(1) for step in steps], axis=1)
     windows = pd.DataFrame([performance(window, simulator.market.days_a_year) for window in returns])
-    return {
-        name: float(windows[name].mean())
-        for name in ("total_return", "annual_return", "sharpe", "max_drawdown")
-    }
+    return {name: float(windows[name].mean()) for name in ("total_return", "annual_return", "sharpe", "max_drawdown")}

@@ -71,9 +71,7 @@ class KeepBest(BaseCallback):
             self._candidate.load_state_dict(self.averaged)
         self.averaged = self._candidate.state_dict()
         pairs = zip(self.averaged.values(), self.model.policy.state_dict().values(), strict=True)
-        self._floats = [
-            list(side) for side in zip(*(p for p in pairs if p[0].is_floating_point()), strict=True)
-        ]
+        self._floats = [list(side) for side in zip(*(p for p in pairs if p[0].is_floating_point()), strict=True)]
         self._previous = self._scored = self.model.num_timesteps
 
     def _on_step(self) -> bool:
@@ -107,9 +105,7 @@ class KeepBest(BaseCallback):
             self.logger.record(f"validation/{name}", value)
         self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.record("time/episodes", self.model._episode_num, exclude="tensorboard")
-        self.logger.record(
-            "time/time_elapsed", (time.time_ns() - self.model.start_time) / 1e9, exclude="tensorboard"
-        )
+        self.logger.record("time/time_elapsed", (time.time_ns() - self.model.start_time) / 1e9, exclude="tensorboard")
         self.logger.dump(self.num_timesteps)
 
     def _score_portfolio(self) -> dict[str, float]:
@@ -139,9 +135,7 @@ class KeepBest(BaseCallback):
         windows = max(round(len(days) / WINDOW_DAYS), 1)
         steps = (len(days) - 1) // windows
         state = self.simulator.start(days[-1] - steps * np.arange(windows, 0, -1))
-        return np.concatenate(
-            [step.settlement.credit.sum(1) for step in self.simulator.run(strategy, state, steps)]
-        )
+        return np.concatenate([step.settlement.credit.sum(1) for step in self.simulator.run(strategy, state, steps)])
 
     @staticmethod
     def _set_trust(policy: th.nn.Module, trust: float) -> None:

@@ -79,9 +79,7 @@ class Hindsight(MarketAlgorithm):
         simulator, span = training_market(self.env)
         if simulator.action != "weights":
             raise UserError("hindsight needs action='weights', as share counts have no gradient")
-        simulator = replace(
-            simulator, market=simulator.market.to(self.device), rules=replace(simulator.rules, lot=0)
-        )
+        simulator = replace(simulator, market=simulator.market.to(self.device), rules=replace(simulator.rules, lot=0))
         horizon = min(self.horizon, len(span) // 2)
 
         def start(before: int) -> State:
@@ -94,15 +92,12 @@ class Hindsight(MarketAlgorithm):
             # An account near the span's end starts over, on a day that varies where gradients are cut off.
             over, fresh = state.day + horizon >= span.stop, start(span.start + horizon)
             account = (
-                th.where(over[:, None], *pair).detach()
-                for pair in zip(fresh.account, state.account, strict=True)
+                th.where(over[:, None], *pair).detach() for pair in zip(fresh.account, state.account, strict=True)
             )
             day = th.where(over, fresh.day, state.day)
             state = State(day, day, Account(*account))
 
-    def rollout(
-        self, simulator: PortfolioSimulator, state: State, horizon: int
-    ) -> tuple[State, dict[str, th.Tensor]]:
+    def rollout(self, simulator: PortfolioSimulator, state: State, horizon: int) -> tuple[State, dict[str, th.Tensor]]:
         market, learners = simulator.market, self.policy.features_extractor
         days = (state.day + th.arange(horizon, device=self.device)[:, None]).flatten()
         obs = market.observe(days, simulator.covariance)
@@ -124,8 +119,6 @@ class Hindsight(MarketAlgorithm):
             assets = th.randperm(learners.n_assets, device=self.device)[:LEARNER_ASSETS]
             obs = sub_universe(obs, assets)
             inputs = make_inputs(obs)
-            losses = learners.losses(
-                learners.encode(inputs), inputs, obs, market.indicators[days + 1][:, assets]
-            )
+            losses = learners.losses(learners.encode(inputs), inputs, obs, market.indicators[days + 1][:, assets])
         loss = elbo_loss(losses, self.beta) - 100 * utility  # in percent, which suits the clipping
         return state, losses | {"loss": loss, "excess_return": excess.mean()}

@@ -41,9 +41,7 @@ def first_day(prices: Prices, name: str, value: Any) -> int:
     return int(dates.searchsorted(date))
 
 
-def split(
-    prices: Prices, train_start: Any = None, validation_start: Any = None, test_start: Any = None
-) -> Spans:
+def split(prices: Prices, train_start: Any = None, validation_start: Any = None, test_start: Any = None) -> Spans:
     """
     By default the test is the last 20% of the days, and validation the last 20% of those before it.
 

@@ -112,9 +112,7 @@ class MarketSpec:
             start = 0 if spec.train_start is None else first_day(prices, "train_start", spec.train_start)
             covered = prices.close.iloc[start : spans.test.start].notna().mean() > spec.coverage
             if not covered.any():
-                raise UserError(
-                    f"no ticker of {prices.source} has prices on over {spec.coverage:.0%} of days"
-                )
+                raise UserError(f"no ticker of {prices.source} has prices on over {spec.coverage:.0%} of days")
             if not covered.all():
                 note = f"left out, with prices on at most {spec.coverage:.0%} of the days before the test: "
                 notes = (*prices.notes, note + ", ".join(covered.index[~covered]))
@@ -127,9 +125,7 @@ class MarketSpec:
         defaults: dict[str, Any] = {"train_start": universe.start, "coverage": universe.coverage}
         if self.test_start is None:
             defaults |= {"test_start": universe.test_start, "end": universe.end}
-        return replace(
-            self, **{name: value for name, value in defaults.items() if getattr(self, name) is None}
-        )
+        return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
 
 
 def as_list(values: Any) -> list:

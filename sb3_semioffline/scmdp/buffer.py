@@ -25,9 +25,7 @@ def training_market(env: VecEnv | None) -> tuple[PortfolioSimulator, range]:
     """The simulator and its training days, for a learner that looks ahead within them."""
     simulator = simulator_of(env)
     if env is None or simulator is None or env.get_attr("span", 0)[0] != "train":
-        raise UserError(
-            "learning with hindsight needs the training span of a portfolio env, without VecNormalize"
-        )
+        raise UserError("learning with hindsight needs the training span of a portfolio env, without VecNormalize")
     return simulator, env.get_attr("days", 0)[0]
 
 
@@ -85,9 +83,7 @@ class MarketReplayBuffer(ReplayBuffer):
     ) -> None:
         day = np.array([info["day"] for info in infos])
         if not self._checked and not np.array_equal(obs["indicators"], self.simulator.market.indicators[day]):
-            raise UserError(
-                "the observations are not this market's own; pass replay_buffer_class=DictReplayBuffer"
-            )
+            raise UserError("the observations are not this market's own; pass replay_buffer_class=DictReplayBuffer")
         self._checked = True
         terminated = done & ~np.array([info.get("TimeLimit.truncated", False) for info in infos])
         rewards = self.rewards_of(day, obs["account"][:, :-1], reward[:, None], infos)
@@ -109,9 +105,7 @@ class MarketReplayBuffer(ReplayBuffer):
         if self.relative:
             passive = scale * equal * market.returns[day + 1]
             # The second term sums to zero. It spares an overweight asset the market's own move.
-            credit -= passive + (weights - equal * weights.sum(1, keepdims=True)) * passive.sum(
-                1, keepdims=True
-            )
+            credit -= passive + (weights - equal * weights.sum(1, keepdims=True)) * passive.sum(1, keepdims=True)
         return self.reward_scale * (n * credit if self.per_asset else credit.sum(1, keepdims=True))
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> DictReplayBufferSamples:  # type: ignore[override]

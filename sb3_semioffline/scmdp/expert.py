@@ -22,9 +22,7 @@ def expert_actions(simulator: PortfolioSimulator, days: np.ndarray) -> np.ndarra
     return 2 * chosen - 1 if simulator.action == "shares" else action_for(chosen)
 
 
-def record(
-    buffer: ReplayBuffer, simulator: PortfolioSimulator, span: range, choose: Callable = expert_actions
-) -> None:
+def record(buffer: ReplayBuffer, simulator: PortfolioSimulator, span: range, choose: Callable = expert_actions) -> None:
     """Store one pass over the span, a stretch of it for each of the buffer's envs."""
     days = span[:-2]  # so that the expert's last sale still falls within the span
     steps = -(-len(days) // buffer.n_envs)

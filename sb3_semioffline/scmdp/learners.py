@@ -27,9 +27,7 @@ def kl_divergence(q: th.Tensor, p: th.Tensor) -> th.Tensor:
     """KL(q, p) between diagonal Gaussians, each given as its (mu, sigma) along the last axis."""
     (mu_q, sigma_q), (mu_p, sigma_p) = q.chunk(2, -1), p.chunk(2, -1)
     ratio = sigma_q / sigma_p
-    return (0.5 * (ratio.square() + ((mu_q - mu_p) / sigma_p).square() - 1) - ratio.log()).sum(
-        -1, keepdim=True
-    )
+    return (0.5 * (ratio.square() + ((mu_q - mu_p) / sigma_p).square() - 1) - ratio.log()).sum(-1, keepdim=True)
 
 
 class Gaussian(nn.Module):
@@ -104,9 +102,7 @@ class StateLearners(BaseFeaturesExtractor):
     ):
         keys = set(getattr(observation_space, "spaces", ()))
         if not {"indicators", "account"} <= keys or not keys & {"factors", "covariance"}:
-            raise UserError(
-                "this policy needs a Dict observation of indicators, factors or covariance, and account"
-            )
+            raise UserError("this policy needs a Dict observation of indicators, factors or covariance, and account")
         self.n_assets, k = observation_space["indicators"].shape  # type: ignore[misc]
         self.sizes = [2 * latent_dim if non_stationary else k, 2 * latent_dim if stationary else N_RISK + k]
         self.state_dim = sum(self.sizes) + N_ACCOUNT
@@ -124,9 +120,7 @@ class StateLearners(BaseFeaturesExtractor):
         u_stnr = [self.stnr.prior(th.cat([*cov, inputs.tech], -1))] if self.stnr else cov
         return th.cat([u_ns, *u_stnr, inputs.account], -1)
 
-    def losses(
-        self, state: th.Tensor, inputs: Inputs, obs: Observation, tomorrow: th.Tensor
-    ) -> dict[str, th.Tensor]:
+    def losses(self, state: th.Tensor, inputs: Inputs, obs: Observation, tomorrow: th.Tensor) -> dict[str, th.Tensor]:
         """
         Each learner's reconstruction error and KL(posterior, prior).
 

@@ -63,9 +63,7 @@ class AssetActor(nn.Module):
         mu, log_sigma = self._gaussian(state, present)
         log_sigma, noise = log_sigma.clamp(-5, 1), th.randn_like(mu)
         action = th.addcmul(mu, log_sigma.exp(), noise).tanh()
-        log_prob = (
-            -0.5 * (noise.square() + math.log(2 * math.pi)) - log_sigma - (1 + 1e-6 - action.square()).log()
-        )
+        log_prob = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_sigma - (1 + 1e-6 - action.square()).log()
         n = state.shape[1]
         return per_asset(action, n), (log_prob[:, :n] + log_prob[:, n:].sum(1, keepdim=True))[..., None]
 
@@ -150,9 +148,7 @@ class AssetPolicy(BasePolicy):
         self.features_extractor = self.make_features_extractor()  # type: ignore[assignment]
         n_shared = get_action_dim(action_space) - self.features_extractor.n_assets
         if n_shared < 0 or len(action_space.shape) > 1:
-            raise UserError(
-                "this policy needs a flat action with one entry an asset, then any shared entries"
-            )
+            raise UserError("this policy needs a flat action with one entry an asset, then any shared entries")
         self.actor = AssetActor(self.features_extractor.state_dim, n_shared, width)
         self._build(lr_schedule(1))
 
@@ -185,9 +181,7 @@ class SCMDPPolicy(AssetPolicy):
     """Adds twin critics. They and their targets read the state that the one extractor gives the actor."""
 
     def _build(self, learning_rate: float) -> None:
-        self.critic = AssetCritic(
-            self.features_extractor.state_dim, self.actor.n_shared, self.width, n_critics=2
-        )
+        self.critic = AssetCritic(self.features_extractor.state_dim, self.actor.n_shared, self.width, n_critics=2)
         self.critic_target = deepcopy(self.critic).requires_grad_(False)
         self.actor.optimizer = self.make_optimizer(self.actor.parameters(), learning_rate)
         self.critic.optimizer = self.make_optimizer(self.critic.parameters(), learning_rate)

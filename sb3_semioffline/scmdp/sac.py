@@ -118,9 +118,7 @@ class SCMDPSAC(SAC):
         super()._setup_model()
         learners = self.policy.features_extractor
         rates = ((learners.ns, self.ns_learning_rate), (learners.stnr, self.stnr_learning_rate))
-        groups = [
-            {"params": list(learner.parameters()) if learner else [], "lr": lr} for learner, lr in rates
-        ]
+        groups = [{"params": list(learner.parameters()) if learner else [], "lr": lr} for learner, lr in rates]
         self.learner_optimizer = self.policy.make_optimizer(groups, self.ns_learning_rate)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
@@ -150,9 +148,7 @@ class SCMDPSAC(SAC):
             if self._n_updates % self.learner_delay == 0:
                 losses = learners.losses(state, batch.inputs, batch.obs, batch.tomorrow)
             critic_loss = self.critic_loss(batch, state)
-            self.descend(
-                critic_loss + elbo_loss(losses, self.beta), self.critic.optimizer, self.learner_optimizer
-            )
+            self.descend(critic_loss + elbo_loss(losses, self.beta), self.critic.optimizer, self.learner_optimizer)
             self._losses |= losses | {"critic_loss": critic_loss}
 
             # The actor's loss does not.
@@ -175,10 +171,7 @@ class SCMDPSAC(SAC):
     def sample(self, batch_size: int) -> Batch:
         data: Any = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)  # type: ignore[union-attr]
         # Today and tomorrow are prepared as one batch, as small tensors cost by the call.
-        both = {
-            key: th.cat([rows, data.next_observations[key]]).float()
-            for key, rows in data.observations.items()
-        }
+        both = {key: th.cat([rows, data.next_observations[key]]).float() for key, rows in data.observations.items()}
         n = both["indicators"].shape[1]
         action, reward = per_asset(data.actions, n), data.rewards[..., None]
         if reward.shape[1] > self.assets_per_update:
@@ -188,9 +181,7 @@ class SCMDPSAC(SAC):
         if self.mask_ratio:
             ranks = th.rand(batch_size, action.shape[1], 1, device=self.device).argsort(1)
             shown = th.cat([ranks >= int(self.mask_ratio * action.shape[1]), th.ones_like(ranks)])
-        inputs, next_inputs = map(
-            Inputs._make, zip(*(x.chunk(2) for x in make_inputs(both, shown)), strict=True)
-        )
+        inputs, next_inputs = map(Inputs._make, zip(*(x.chunk(2) for x in make_inputs(both, shown)), strict=True))
         obs = {key: rows[:batch_size] for key, rows in both.items()}
         discount = self.gamma * (1 - data.dones[..., None])
         return Batch(obs, inputs, next_inputs, both["indicators"][batch_size:], action, reward, discount)
@@ -213,9 +204,7 @@ class SCMDPSAC(SAC):
 
     def descend(self, loss: th.Tensor, *optimizers: th.optim.Optimizer) -> None:
         """One clipped gradient step, on the parameters of these optimizers alone."""
-        parameters = [
-            p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]
-        ]
+        parameters = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
         gradients = th.autograd.grad(loss, parameters, allow_unused=True)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient

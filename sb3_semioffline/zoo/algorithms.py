@@ -118,9 +118,7 @@ def build_model(algo: str, policy: str, env: Any, hyperparams: dict[str, Any], *
     if compact_replay:
         kwargs["replay_buffer_class"] = MarketReplayBuffer
     try:
-        kwargs |= {
-            name: schedule(name, kwargs[name]) for name in ("learning_rate", "clip_range") if name in kwargs
-        }
+        kwargs |= {name: schedule(name, kwargs[name]) for name in ("learning_rate", "clip_range") if name in kwargs}
         model = algorithm_class(algo)(policy, env, **kwargs, **run_settings)
     except UserError:
         raise

@@ -28,9 +28,7 @@ def count(text: str) -> int:
 def add_agent(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument("--algo", choices=ALGORITHMS, required=required, metavar="ALGO", help="%(choices)s")
     parser.add_argument("--env", choices=ENVS, required=required, metavar="ENV", help="%(choices)s")
-    parser.add_argument(
-        "-f", "--log-folder", "--folder", dest="folder", default="logs", help="where runs are kept"
-    )
+    parser.add_argument("-f", "--log-folder", "--folder", dest="folder", default="logs", help="where runs are kept")
 
 
 def add_pairs(parser: argparse.ArgumentParser, *flags: str, help: str) -> None:
@@ -42,16 +40,14 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--columns", nargs="+", metavar="FIELD=NAME", help="such as close=Zamkniecie")
     group.add_argument("--date-format", help="such as %%d/%%m/%%Y, where day and month cannot be told apart")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
-    group.add_argument("--splits", help="adjust or keep jumps that look like splits; or {AAPL: adjust}")
+    group.add_argument("--splits", help="adjust or keep jumps that look like splits, or AAPL=adjust,GE=keep")
     group.add_argument("--refresh", action="store_true", help="fetch cached Yahoo prices anew")
 
 
 def add_market(parser: argparse.ArgumentParser, data_help: str) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help=RUNS_HELP)
     parser.add_argument("--data", metavar="PATH", help=data_help)
-    parser.add_argument(
-        "--tickers", nargs="+", help="trade these, or 'all' in the data, and not the run's own"
-    )
+    parser.add_argument("--tickers", nargs="+", help="trade these, or 'all' in the data, and not the run's own")
     add_reading(parser)
 
 
@@ -68,17 +64,13 @@ def make_parser() -> Parser:
     train.add_argument("--seed", type=int, help="by default one is drawn, and recorded")
     train.add_argument("-n", "--n-timesteps", type=count, metavar="STEPS", help="the run's steps in all")
     train.add_argument("--device", default="cpu", help="cpu (the default) or cuda")
-    train.add_argument(
-        "--preset", choices=["default", "paper"], help="our best settings, or the paper as written"
-    )
+    train.add_argument("--preset", choices=["default", "paper"], help="our best settings, or the paper as written")
     train.add_argument("-conf", "--conf-file", metavar="FILE", help="YAML to lay over zoo_configs/<algo>.yml")
     add_pairs(train, "--env-kwargs", help="env settings, such as commission:0.002")
     add_pairs(train, "-params", "--hyperparams", help="such as learning_rate:3e-4 policy_kwargs.width:32")
     train.add_argument("-tb", "--tensorboard-log", metavar="DIR", help="also log to TensorBoard")
     train.add_argument("--data", metavar="PATH", help="a price file, or a folder of them")
-    train.add_argument(
-        "--test-start", metavar="DATE", help="the test's first day, or none; by default the last 20%%"
-    )
+    train.add_argument("--test-start", metavar="DATE", help="the test's first day, or none; by default the last 20%%")
     train.add_argument("--resume", metavar="RUN", help="continue a run from its last checkpoint")
     train.add_argument("-P", "--progress", action="store_true", help=argparse.SUPPRESS)  # rl-zoo's; always on
     add_reading(train)
@@ -86,9 +78,7 @@ def make_parser() -> Parser:
     enjoy = command("enjoy", "Watch an agent play Flappy Bird, or replay a market's test span.")
     add_agent(enjoy, required=False)
     enjoy.set_defaults(algo="dqn", env="FlappyBird-v0")
-    enjoy.add_argument(
-        "--exp-id", type=int, default=0, metavar="N", help="the run's number; by default the latest"
-    )
+    enjoy.add_argument("--exp-id", type=int, default=0, metavar="N", help="the run's number; by default the latest")
     enjoy.add_argument("--seed", type=int, default=0, help="the first course")
     enjoy.add_argument("--no-render", action="store_true", help="only print the results")
     enjoy.add_argument("--n-episodes", type=count, default=1, metavar="N")
@@ -107,9 +97,7 @@ def make_parser() -> Parser:
 
     orders = command("orders", "List the orders for the next fill. Nothing is placed.")
     add_market(orders, "the latest prices; by default the run's source, read again")
-    orders.add_argument(
-        "--holdings", required=True, metavar="FILE", help="ticker,shares, with a row for cash"
-    )
+    orders.add_argument("--holdings", required=True, metavar="FILE", help="ticker,shares, with a row for cash")
     orders.add_argument("--as-of", metavar="DATE", help="decide at this day's close; by default the latest")
     orders.add_argument("--out", metavar="FILE", help="also write them as CSV")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from sb3_semioffline import MARKET_ENVS
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.zoo.values import parse_pairs, parse_value
+from sb3_semioffline.zoo.values import parse_pairs
 
 
 def reading(args: Namespace) -> dict[str, Any]:
@@ -20,23 +20,19 @@ def reading(args: Namespace) -> dict[str, Any]:
         "columns": {field: name for field, _, name in columns},
         "date_format": args.date_format,
         "decimal": args.decimal,
-        "splits": args.splits and parse_value(args.splits),
+        "splits": args.splits,
         "refresh": args.refresh,
     }
     return {name: value for name, value in options.items() if value}
 
 
 def train(args: Namespace) -> None:
-    market = {name: value for name in ("data", "test_start") if (value := getattr(args, name))} | reading(
-        args
-    )
+    market = {name: value for name in ("data", "test_start") if (value := getattr(args, name))} | reading(args)
     env_kwargs, hyperparams = parse_pairs(args.env_kwargs) | market, parse_pairs(args.hyperparams)
     from sb3_semioffline.zoo import training
 
     options = {"device": args.device, "tensorboard_log": args.tensorboard_log, "verbose": True}
-    given = {
-        name: value for name in ("seed", "preset", "conf_file") if (value := getattr(args, name)) is not None
-    }
+    given = {name: value for name in ("seed", "preset", "conf_file") if (value := getattr(args, name)) is not None}
     if args.resume:
         from sb3_semioffline.zoo.runs import Run
 
@@ -50,9 +46,7 @@ def train(args: Namespace) -> None:
             if (str(Path(value).resolve()) if name == "data" else value) != config.env_kwargs.get(name)
         ]
         if changed:
-            raise UserError(
-                f"a resumed run keeps its settings, so leave out {', '.join(changed)}; only -n can change"
-            )
+            raise UserError(f"a resumed run keeps its settings, so leave out {', '.join(changed)}; only -n can change")
         run = training.resume(args.resume, args.n_timesteps, **options)
     else:
         given |= {"n_timesteps": args.n_timesteps, "env_kwargs": env_kwargs, "hyperparams": hyperparams}
@@ -72,11 +66,7 @@ def enjoy(args: Namespace) -> None:
         from sb3_semioffline.zoo.replay import replay
 
         returns = replay(run, changes, label=label, render=render, record=args.record)
-        print(
-            json.dumps(returns)
-            if args.json
-            else "\n".join(f"{name}: {value}" for name, value in returns.items())
-        )
+        print(json.dumps(returns) if args.json else "\n".join(f"{name}: {value}" for name, value in returns.items()))
         return
     from sb3_semioffline.zoo.play import play
 

@@ -44,9 +44,7 @@ def zoo_entry(algo: str, env: str, preset: str, conf_file: str | Path | None) ->
     """The env's entry in the algorithm's file, with that of ``conf_file`` laid over it."""
     entries = read_yaml(ZOO_CONFIGS / f"{algo}.yml")
     if env not in entries:
-        raise UserError(
-            f"{algo} does not run on {env}; choose from: {', '.join(e for e in ENVS if e in entries)}"
-        )
+        raise UserError(f"{algo} does not run on {env}; choose from: {', '.join(e for e in ENVS if e in entries)}")
     layers = [entries[env]]
     if conf_file is not None:
         own = read_yaml(conf_file)

@@ -42,9 +42,7 @@ class Spaces(gym.Env):
 
 
 def numbered_runs(folder: str | Path, algo: str, env: str) -> dict[int, Path]:
-    matches = (
-        (re.fullmatch(rf"{env}_(\d+)", path.name), path) for path in Path(folder, algo).glob(f"{env}_*")
-    )
+    matches = ((re.fullmatch(rf"{env}_(\d+)", path.name), path) for path in Path(folder, algo).glob(f"{env}_*"))
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
@@ -55,14 +53,9 @@ def describe_data(env: MarketEnv) -> dict[str, Any]:
         "source": prices.source,
         "sha256": prices.digest(),
         "dates": [dates[0], dates[-1]],
-        **{
-            name: [dates[span[0]], dates[span[-1]]] if span else None
-            for name, span in env.spans._asdict().items()
-        },
+        **{name: [dates[span[0]], dates[span[-1]]] if span else None for name, span in env.spans._asdict().items()},
         "tickers": prices.tickers,
-        "late_listings": {
-            ticker: dates[day] for ticker, day in zip(prices.tickers, first_days, strict=True) if day
-        },
+        "late_listings": {ticker: dates[day] for ticker, day in zip(prices.tickers, first_days, strict=True) if day},
     }
 
 
@@ -80,15 +73,11 @@ class Run:
             raise UserError(f"{path} is not a run: a run is a folder such as logs/scmdp_sac/Nasdaq-v0_1")
         stored = read_yaml(self.path / "config.yml", yaml.SafeLoader)
         if stored.get("format") != FORMAT:
-            raise UserError(
-                f"{path} has format {stored.get('format')}, and this release reads {FORMAT}; upgrade it"
-            )
+            raise UserError(f"{path} has format {stored.get('format')}, and this release reads {FORMAT}; upgrade it")
         if missing := [field.name for field in fields(Config) if field.name not in stored]:
             raise UserError(f"{self.path / 'config.yml'} lacks {', '.join(missing)}")
         self.config = Config(**{field.name: stored[field.name] for field in fields(Config)})
-        check_choice(
-            "env", self.config.env, sb3_semioffline.ENVS
-        )  # gymnasium imports a module named in an id
+        check_choice("env", self.config.env, sb3_semioffline.ENVS)  # gymnasium imports a module named in an id
         self.data: dict[str, Any] = stored.get("data") or {}
         self._stored = stored
 
@@ -103,9 +92,7 @@ class Run:
         """Claim the next number. The folder appears whole, so runs started at once cannot share one."""
         stored = {"format": FORMAT, **asdict(replace(config, env_kwargs={}))}
         stored["env_kwargs"] = env.settings() if isinstance(env, MarketEnv) else config.env_kwargs
-        stored["versions"] = {"sb3_semioffline": sb3_semioffline.__version__} | {
-            n: version(n) for n in LIBRARIES
-        }
+        stored["versions"] = {"sb3_semioffline": sb3_semioffline.__version__} | {n: version(n) for n in LIBRARIES}
         draft = Path(folder, config.algo, f".new-{uuid4().hex}")
         try:
             if isinstance(env, MarketEnv):
@@ -150,9 +137,7 @@ class Run:
         """Settings that make the run's env again, on its own prices and spans."""
         if self.config.env not in MARKET_ENVS:
             return dict(self.config.env_kwargs)
-        starts = {
-            f"{span}_start": (self.data[span] or ["none"])[0] for span in ("train", "validation", "test")
-        }
+        starts = {f"{span}_start": (self.data[span] or ["none"])[0] for span in ("train", "validation", "test")}
         fixed = {
             "data": self.prices,
             "tickers": self.data["tickers"],
@@ -220,17 +205,11 @@ def write_config(folder: Path, stored: dict[str, Any]) -> None:
 
 def find_run(folder: str | Path, algo: str, env: str, number: int = 0) -> tuple[Run, str]:
     """The run with this number, else the latest with a model, else the shipped agent; and how to name it."""
-    runs = {
-        n: path for n, path in numbered_runs(folder, algo, env).items() if (path / "best_model.zip").exists()
-    }
+    runs = {n: path for n, path in numbered_runs(folder, algo, env).items() if (path / "best_model.zip").exists()}
     if number in runs or (runs and not number):
         path = runs[number or max(runs)]
         return Run(path), f"{algo}/{path.name}"
     if not number and (shipped := numbered_runs(SHIPPED, algo, env)):
         return Run(shipped[1]), f"the shipped {algo} agent"
-    have = (
-        f"its runs are {', '.join(map(str, runs))}"
-        if runs
-        else f"make one with train --algo {algo} --env {env}"
-    )
+    have = f"its runs are {', '.join(map(str, runs))}" if runs else f"make one with train --algo {algo} --env {env}"
     raise UserError(f"{Path(folder, algo)} has no trained run {env}_{number or 'N'}; {have}")

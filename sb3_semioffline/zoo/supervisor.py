@@ -34,9 +34,7 @@ class History(KVWriter):
             earlier = pd.read_csv(self.path)
             self.rows = earlier[earlier["time/total_timesteps"] <= steps_done].to_dict("records")
 
-    def write(
-        self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0
-    ) -> None:
+    def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         self.rows.append(dict(key_values) | {"time/total_timesteps": step})
 
     def save(self) -> None:
@@ -54,9 +52,7 @@ class Supervisor(BaseCallback):
         super().__init__()
         self.run, self.keep_best, self.history = run, keep_best, history
         tqdm.set_lock(threading.RLock())  # its default is a semaphore, which a killed process would leak
-        self.bar = tqdm(
-            total=run.config.n_timesteps, unit="step", disable=not show_progress, mininterval=1, delay=0.1
-        )
+        self.bar = tqdm(total=run.config.n_timesteps, unit="step", disable=not show_progress, mininterval=1, delay=0.1)
         self.interrupted = False
         self._next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
 
@@ -91,17 +87,13 @@ class Supervisor(BaseCallback):
         if (started := time.monotonic()) >= self._next_checkpoint:
             self.save(finished=False)
             # A large replay buffer is saved less often, so that saving takes at most a twentieth of the time.
-            self._next_checkpoint = time.monotonic() + max(
-                CHECKPOINT_SECONDS, 20 * (time.monotonic() - started)
-            )
+            self._next_checkpoint = time.monotonic() + max(CHECKPOINT_SECONDS, 20 * (time.monotonic() - started))
         return not self.interrupted
 
     def check_finite(self) -> None:
         logged = self.history.rows[-1] if self.history.rows else {}
         broken = [name for name, value in logged.items() if name.endswith("loss") and math.isinf(value)]
-        broken += [
-            name for name, weights in self.model.policy.named_parameters() if not weights.isfinite().all()
-        ]
+        broken += [name for name, weights in self.model.policy.named_parameters() if not weights.isfinite().all()]
         if broken:
             raise UserError(
                 f"training diverged by step {self.model.num_timesteps}: its losses are no longer finite, as "

@@ -33,23 +33,17 @@ def open_runs(paths: Runs) -> list[Run]:
 def count_trials(runs: Sequence[Run]) -> int:
     """The runs on the same tickers in these runs' log folders, whatever their algorithm."""
     folders = {run.path.resolve().parent.parent for run in runs}
-    tickers = yaml.safe_dump({"data": {"tickers": runs[0].data["tickers"]}}, allow_unicode=True).removeprefix(
-        "data:"
-    )
+    tickers = yaml.safe_dump({"data": {"tickers": runs[0].data["tickers"]}}, allow_unicode=True).removeprefix("data:")
     paths = {path for folder in folders for path in folder.glob("*/*-v0_*/config.yml")}
     paths |= {run.path.resolve() / "config.yml" for run in runs}
     return max(sum(tickers.encode() in path.read_bytes() for path in paths), len(runs))
 
 
 def learning_curves(runs: dict[str, Run]) -> dict[str, pd.DataFrame]:
-    return {
-        name: pd.read_csv(path) for name, run in runs.items() if (path := run.path / "progress.csv").exists()
-    }
+    return {name: pd.read_csv(path) for name, run in runs.items() if (path := run.path / "progress.csv").exists()}
 
 
-def choose_universe(
-    run: Run, prices: Prices, tickers: Sequence[str] | str | None
-) -> tuple[Prices, list[str]]:
+def choose_universe(run: Run, prices: Prices, tickers: Sequence[str] | str | None) -> tuple[Prices, list[str]]:
     """The run's own tickers, unless the user names others or the prices have none of them; and notes on that."""
     own = run.data["tickers"]
     if tickers is not None and as_list(tickers) != ["all"]:
@@ -66,14 +60,10 @@ def choose_universe(
             "add them, or trade the file's own assets with --tickers all"
         )
     others = len(set(prices.tickers) - set(own))
-    notes = [
-        f"{others} tickers of {prices.source} are not the run's and are left out; --tickers all trades them."
-    ]
+    notes = [f"{others} tickers of {prices.source} are not the run's and are left out; --tickers all trades them."]
     prices = prices.map(lambda table: table.reindex(columns=own))
     if prices.index is None and run.prices.index is not None and prices.dates.isin(run.prices.dates).all():
-        prices = replace(
-            prices, index=run.prices.index.reindex(prices.dates)
-        )  # gaps are filled as in training
+        prices = replace(prices, index=run.prices.index.reindex(prices.dates))  # gaps are filled as in training
     return prices, notes * bool(others)
 
 
@@ -102,14 +92,12 @@ class Team:
             simulator = run.simulator(chosen, **rules or {})
             name = f"{run.config.algo}/{run.path.resolve().name}"
             agents[str(run.path) if name in agents else name] = Agent(simulator, run.model(simulator))
-            notes += said + [f"{run.path} has not finished training."] * (not run.result["finished"])
+            notes += [*given.notes, *said] + [f"{run.path} has not finished training."] * (not run.result["finished"])
         team = cls(runs, agents, list(dict.fromkeys(notes)))
         for name, agent in agents.items():
             ours, theirs = team.simulator, agent.simulator
             if theirs.rules != ours.rules or not theirs.market.prices.close.equals(ours.market.prices.close):
-                raise UserError(
-                    f"the runs of an ensemble must share tickers, prices and trading rules; {name} differs"
-                )
+                raise UserError(f"the runs of an ensemble must share tickers, prices and trading rules; {name} differs")
         return team
 
     @property

@@ -119,9 +119,7 @@ def fit(
             supervisor.save(finished=not supervisor.interrupted)
         model.logger.close()
     if supervisor.interrupted:
-        raise KeyboardInterrupt(
-            f"Saved at step {model.num_timesteps}. Continue with: train --resume {run.path}"
-        )
+        raise KeyboardInterrupt(f"Saved at step {model.num_timesteps}. Continue with: train --resume {run.path}")
     return run
 
 
@@ -134,11 +132,7 @@ def introduce(run: Run, env: BatchedEnv, steps_done: int) -> str:
         simulator, data = env.env.simulator, run.data
         lines += [f"Note: {note}" for note in simulator.market.prices.notes]
         traces = {name: foresight(table, run.prices.close) for name, table in run.prices.extras.items()}
-        lines += [
-            f"Warning: feature {name!r} seems to look ahead: {trace}"
-            for name, trace in traces.items()
-            if trace
-        ]
+        lines += [f"Warning: feature {name!r} seems to look ahead: {trace}" for name, trace in traces.items() if trace]
         lines.append(
             f"{len(data['tickers'])} assets; training {' to '.join(data['train'])}, validation "
             f"{' to '.join(data['validation'])}; {simulator.terms}"
@@ -161,10 +155,7 @@ def conclude(run: Run) -> str:
     command = f"backtest {run.path}"
     if run.config.env not in MARKET_ENVS:
         folder = run.path.parents[1]
-        command = (
-            f"enjoy --algo {run.config.algo} --env {run.config.env}"
-            + (folder != Path("logs")) * f" -f {folder}"
-        )
+        command = f"enjoy --algo {run.config.algo} --env {run.config.env}" + (folder != Path("logs")) * f" -f {folder}"
     elif not run.data["test"]:
         command = f"orders {run.path} --holdings FILE"
     return "\n".join([*lines, f"Saved {run.path}. Next: sb3-semioffline {command}"])

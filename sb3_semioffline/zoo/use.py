@@ -83,8 +83,7 @@ def backtest_runs(
         classical=classical,
         trials=count_trials(opened),
         risk_free=risk_free,
-        picked_late=is_picked_late(opened[0].config.env)
-        and team.simulator.market.tickers == opened[0].data["tickers"],
+        picked_late=is_picked_late(opened[0].config.env) and team.simulator.market.tickers == opened[0].data["tickers"],
     )
     words = ["sb3-semioffline", "backtest", *(str(run.path) for run in opened)]
     words += ["--data", str(data)] * isinstance(data, str | Path)
@@ -94,9 +93,7 @@ def backtest_runs(
     result.commands = [*(line for run in opened for line in run.recipe()), shlex.join(words)]
     result.title = ", ".join(team.agents) if len(opened) < 4 else f"An ensemble of {len(opened)} runs"
     result.curves = learning_curves(dict(zip(team.agents, opened, strict=False)))
-    result.warnings += team.notes + [
-        check.text + "." for check in check_features(prices[0]) if not check.passed
-    ]
+    result.warnings += team.notes + [check.text + "." for check in check_features(prices[0]) if not check.passed]
     return result
 
 
@@ -136,17 +133,13 @@ def orders_for(
     simulator, notes = team.simulator, team.notes
     last = simulator.market.dates[-1]
     if date is not None and date - last > STALE:
-        raise UserError(
-            f"the prices are stale: {source} ends on {last:%Y-%m-%d}, and --as-of is {date:%Y-%m-%d}"
-        )
+        raise UserError(f"the prices are stale: {source} ends on {last:%Y-%m-%d}, and --as-of is {date:%Y-%m-%d}")
     if date is not None and date > last:
         notes.append(f"{source} has no prices on {date:%Y-%m-%d}, so the close before it is used.")
     if date is None and (age := pd.Timestamp.today().normalize() - last) > STALE:
-        notes.append(
-            f"The prices are stale: they end {age.days} days ago. Pass newer ones with --data or --refresh."
-        )
+        notes.append(f"The prices are stale: they end {age.days} days ago. Pass newer ones with --data or --refresh.")
 
-    shares, cash = read_holdings(holdings, simulator.market.tickers)
+    shares, cash = read_holdings(holdings, simulator.market.tickers, reading.get("decimal"))
     first = min(team.first_unseen, len(simulator.market.dates) - 1)
     orders = make_orders(simulator, ensemble(list(team.agents.values())), shares, cash, first)
     if isinstance(simulator, TradingSimulator) and not 0.25 < orders.wealth / simulator.rules.cash < 4:
@@ -161,11 +154,7 @@ def audit_run(path: str | Path | Run) -> list[Check]:
     (run,) = open_runs(path)
     prices, model = run.prices, run.model()
     unseen = int(prices.dates.searchsorted(run.data["validation"][1], side="right"))
-    first = (
-        unseen
-        if len(prices.dates) - unseen > 2
-        else int(prices.dates.searchsorted(run.data["validation"][0]))
-    )
+    first = unseen if len(prices.dates) - unseen > 2 else int(prices.dates.searchsorted(run.data["validation"][0]))
     days = range(first, len(prices.dates))
 
     def make(given: Prices) -> tuple[Any, Agent]:

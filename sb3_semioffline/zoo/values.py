@@ -40,11 +40,7 @@ def read_yaml(path: str | Path, loader: type[yaml.SafeLoader] = Loader) -> dict[
 def parse_value(text: str) -> Any:
     """YAML, or rl-zoo's ``dict(a=1)``; anything else is text."""
     try:
-        return (
-            literal(ast.parse(text, mode="eval").body)
-            if text.startswith("dict(")
-            else yaml.load(text, Loader)
-        )
+        return literal(ast.parse(text, mode="eval").body) if text.startswith("dict(") else yaml.load(text, Loader)
     except (yaml.YAMLError, SyntaxError, ValueError):
         return text
 

@@ -18,6 +18,7 @@ from sb3_semioffline.evaluation.values import ValueCurves
 from sb3_semioffline.files import atomic_write
 from sb3_semioffline.market.prices import Prices
 from sb3_semioffline.market.spec import MarketSpec
+from sb3_semioffline.scmdp.sac import SCMDPSAC
 from sb3_semioffline.zoo.config import Config, make_config
 from sb3_semioffline.zoo.runs import Run
 from sb3_semioffline.zoo.sweep.spec import Cell, Spec
@@ -37,9 +38,7 @@ class Job:
     @cached_property
     def name(self) -> str:
         """The run's folder. Its number is a hash of all that decides the result, so a changed job runs again."""
-        content = json.dumps(
-            [asdict(self.config), self.prices.digest(), self.values], sort_keys=True, default=str
-        )
+        content = json.dumps([asdict(self.config), self.prices.digest(), self.values], sort_keys=True, default=str)
         number = int(hashlib.sha256(content.encode()).hexdigest(), 16) % 10**12
         return f"{self.config.algo}/{self.config.env}_{number}"
 
@@ -48,7 +47,8 @@ class Job:
         with ONE_AT_A_TIME, TemporaryDirectory() as scratch:
             model = make_model(self.config, self.config.env_kwargs | {"data": self.prices}, "cpu", None)
             spans = model.env.env.spans
-            watcher = ValueCurves({"train": spans.train, "test": spans.test}) if self.values else None
+            watched = self.values and isinstance(model, SCMDPSAC)
+            watcher = ValueCurves({"train": spans.train, "test": spans.test}) if watched else None
             run = fit(Run.create(scratch, self.config, model.env.env), model, False, watcher=watcher)
             return {name: (run.path / name).read_bytes() for name in KEPT}
 
@@ -72,16 +72,10 @@ class Planner:
 
     def job(self, cell: Cell, seed: int, fold: int, searched: dict[str, Any]) -> Job:
         settings = {name: getattr(cell, name) for name in ("preset", "n_timesteps", "env_kwargs")}
-        config = make_config(
-            cell.algo, cell.env, seed=seed, hyperparams=cell.hyperparams | searched, **settings
-        )
-        prices, folds = self._market(
-            MarketSpec(**{"universe": cell.env} | pick(MarketSpec, config.env_kwargs))
-        )
-        env_kwargs = (
-            config.env_kwargs | folds[fold] | {"data": None, "tickers": prices.tickers, "coverage": 0}
-        )
-        return Job(replace(config, env_kwargs=env_kwargs, n_threads=1), prices, self.spec.values)
+        config = make_config(cell.algo, cell.env, seed=seed, hyperparams=cell.hyperparams | searched, **settings)
+        prices, folds = self._market(MarketSpec(**{"universe": cell.env} | pick(MarketSpec, config.env_kwargs)))
+        env_kwargs = config.env_kwargs | folds[fold] | {"data": None, "tickers": prices.tickers, "coverage": 0}
+        return Job(replace(config, env_kwargs=env_kwargs, n_threads=1), prices, cell.values)
 
     def _market(self, market: MarketSpec) -> tuple[Prices, list[dict[str, Any]]]:
         key = repr(replace(market, indicators=True))

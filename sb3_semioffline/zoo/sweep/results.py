@@ -71,9 +71,7 @@ class Evaluation:
         if self.report:
             unseen = np.zeros(len(spans["test"]), dtype=bool)
             picked_late = is_picked_late(self.cell.env)
-            result = judge(
-                simulator, members, spans["test"], unseen, trials=self.trials, picked_late=picked_late
-            )
+            result = judge(simulator, members, spans["test"], unseen, trials=self.trials, picked_late=picked_late)
             result.title, result.commands = f"{self.cell.label} on {self.cell.market}", [self.command]
             result.curves = learning_curves(
                 {f"seed {seed}, fold {k}": run for seed, folds in runs.items() for k, run in enumerate(folds)}
@@ -130,25 +128,17 @@ def save_value_curves(runs: pd.DataFrame, out: Path) -> None:
 
     curves = []
     for row in runs[runs["run"].notna() & runs["trial"].isna()].itertuples():
-        log = (
-            pd.read_csv(out / row.run / "progress.csv")
-            .set_index("time/total_timesteps")
-            .filter(like="values/")
-        )
-        curves.append(
-            log.dropna().rename_axis("step").reset_index().assign(agent=f"{row.label}, {row.market}")
-        )
-    table = (
-        pd.concat(curves)
-        .melt(["agent", "step"])
-        .groupby(["agent", "variable", "step"], sort=False)
-        .mean()
-        .reset_index()
-    )
+        log = pd.read_csv(out / row.run / "progress.csv").set_index("time/total_timesteps").filter(like="values/")
+        if len(log.columns):
+            curves.append(log.dropna().rename_axis("step").reset_index().assign(agent=f"{row.label}, {row.market}"))
+    if not curves:
+        return
+    table = pd.concat(curves).melt(["agent", "step"])
+    table = table.groupby(["agent", "variable", "step"], sort=False).mean().reset_index()
     table[["span", "series"]] = table.pop("variable").str.removeprefix("values/").str.split("_", expand=True)
     write_text(out / "values.csv", to_csv(table))
-    figure = px.line(table, "step", "value", color="span", line_dash="series", facet_col="agent", markers=True,
-                     facet_col_spacing=0.05, template="plotly_white", height=420)  # fmt: skip
-    figure.update_yaxes(matches=None, showticklabels=True).update_xaxes(matches=None)
+    layout = {"facet_col": "agent", "facet_col_wrap": 4, "facet_col_spacing": 0.05, "facet_row_spacing": 0.12}
+    figure = px.line(table, "step", "value", color="span", line_dash="series", template="plotly_white", **layout)
+    figure.update_yaxes(matches=None, showticklabels=True).update_xaxes(matches=None, showticklabels=True)
     figure.for_each_annotation(lambda title: title.update(text=title.text.removeprefix("agent=")))
     write_text(out / "values.html", figure.to_html(config={"displayModeBar": False}))

@@ -122,10 +122,7 @@ class Sweep:
         for first in range(0, n_trials, ROUND):
             trials = [study.ask() for _ in range(min(ROUND, n_trials - first))]
             try:
-                tasks = [
-                    Task(cell, seed, 0, suggest(trial, cell.search["space"]), trial.number)
-                    for trial in trials
-                ]
+                tasks = [Task(cell, seed, 0, suggest(trial, cell.search["space"]), trial.number) for trial in trials]
             except (TypeError, ValueError) as error:
                 raise UserError(f"the search space of {cell.label} is not valid: {error}") from error
             for task, path in zip(tasks, self.train(tasks, workers), strict=True):
@@ -140,12 +137,7 @@ class Sweep:
     def run(self, trainers: Workers, evaluators: Workers) -> None:
         spec = self.spec
         searched = [(cell, best) for cell in spec.cells if (best := self.search(cell, trainers)) is not None]
-        tasks = [
-            Task(c, seed, k, best)
-            for c, best in searched
-            for seed in spec.seeds
-            for k in range(int(spec.folds))
-        ]
+        tasks = [Task(c, seed, k, best) for c, best in searched for seed in spec.seeds for k in range(int(spec.folds))]
         paths = iter(self.train(tasks, trainers))
 
         evaluations = {}
@@ -163,12 +155,10 @@ class Sweep:
 
         self.results = pd.DataFrame([row for cell_rows in rows.values() for row in cell_rows or []])
         if len(self.results):
-            self.results = self.results.drop_duplicates(["market", "terms", "label", "seed"]).astype(
-                {"seed": "Int64"}
-            )
+            self.results = self.results.drop_duplicates(["market", "terms", "label", "seed"]).astype({"seed": "Int64"})
             write_text(self.out / "results.csv", to_csv(self.results))
             write_text(self.out / "summary.md", summary := summarise(self.results))
-            if spec.values:
+            if any(cell.values for cell in spec.cells):
                 save_value_curves(pd.DataFrame(self.records), self.out)
             print(
                 f"\n{summary}\nThe tables are in {self.out}"
@@ -196,7 +186,5 @@ def run_sweep(
     except Timeout as error:
         raise UserError(f"another sweep is writing to {sweep.out}") from error
     except KeyboardInterrupt:
-        raise KeyboardInterrupt(
-            "Stopped. Finished jobs are saved; run the same command to continue."
-        ) from None
+        raise KeyboardInterrupt("Stopped. Finished jobs are saved; run the same command to continue.") from None
     return sweep

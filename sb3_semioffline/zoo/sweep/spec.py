@@ -10,7 +10,7 @@ from sb3_semioffline.errors import UserError, check_choice, check_range
 from sb3_semioffline.zoo.algorithms import ALGORITHMS
 from sb3_semioffline.zoo.values import merge, read_yaml
 
-SHARED = ("preset", "n_timesteps", "hyperparams", "env_kwargs", "search")
+SHARED = ("preset", "n_timesteps", "hyperparams", "env_kwargs", "search", "values")
 MAX_JOBS = 100_000
 
 
@@ -21,6 +21,7 @@ class Cell:
 
     :param label: The algorithm's name in the results, as ``market`` is the env's
     :param search: ``trials``, and a ``space`` of hyperparameters to search first
+    :param values: Log Q-values beside Monte Carlo returns, if the algorithm has SC-MDP's critic
     """
 
     label: str
@@ -32,6 +33,7 @@ class Cell:
     hyperparams: dict[str, Any] = field(default_factory=dict)
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     search: dict[str, Any] | None = None
+    values: bool = False
 
     @property
     def name(self) -> str:
@@ -43,7 +45,6 @@ class Spec:
     """
     :param folds: The test span is cut into this many stretches, with a model trained before each
     :param window: The days before each stretch to train and validate on; None for all of them
-    :param values: Record Q-values beside Monte Carlo returns during training
     :param reports: Write each cell's backtest and report
     """
 
@@ -51,7 +52,6 @@ class Spec:
     seeds: list[int] = field(default_factory=lambda: [0])
     folds: int = 1
     window: int | None = None
-    values: bool = False
     reports: bool = True
 
 
@@ -71,19 +71,13 @@ def labelled(entries: Any, kind: str, choices: Any) -> dict[str, dict[str, Any]]
 
 
 def check_search(search: Any) -> None:
-    if (
-        not isinstance(search, dict)
-        or set(search) != {"trials", "space"}
-        or not isinstance(search["space"], dict)
-    ):
+    if not isinstance(search, dict) or set(search) != {"trials", "space"} or not isinstance(search["space"], dict):
         raise UserError("search takes `trials` and a `space` that maps hyperparameters to their ranges")
     check_range("trials", search["trials"], 1, MAX_JOBS)
     for name, values in search["space"].items():
         ranged = isinstance(values, dict) and {"low", "high"} <= set(values) <= {"low", "high", "log"}
         if not (ranged or (isinstance(values, list) and values)):
-            raise UserError(
-                f"search space of {name}: give a list of choices, or {{low: .., high: .., log: true}}"
-            )
+            raise UserError(f"search space of {name}: give a list of choices, or {{low: .., high: .., log: true}}")
         if name.startswith(("validation.risk", "env_kwargs.reward")):
             raise UserError(f"{name} changes the validation score itself, so trials could not be compared")
 
@@ -105,9 +99,7 @@ def read_spec(path: str | Path) -> Spec:
             if cells[-1].search is not None:
                 check_search(cells[-1].search)
     spec = Spec(cells, **{name: content[name] for name in own if name in content})
-    if not (
-        isinstance(spec.seeds, list) and spec.seeds and all(type(s) is int and s >= 0 for s in spec.seeds)
-    ):
+    if not (isinstance(spec.seeds, list) and spec.seeds and all(type(s) is int and s >= 0 for s in spec.seeds)):
         raise UserError("seeds must be a list of whole numbers, such as [0, 1, 2]")
     if len(set(spec.seeds)) < len(spec.seeds):
         raise UserError("a seed is listed twice, which would narrow the intervals without new evidence")

@@ -45,9 +45,7 @@ class Workers:
         self.size, self.client = jobs or cores or 1, None
         if scheduler:
             try:
-                self.client = import_extra("distributed", "dask").Client(
-                    scheduler, timeout=10, set_as_default=False
-                )
+                self.client = import_extra("distributed", "dask").Client(scheduler, timeout=10, set_as_default=False)
             except (OSError, TimeoutError) as error:
                 raise UserError(f"no Dask scheduler answers at {scheduler}") from error
         self.executor = self._start()
