@@ -1,0 +1,128 @@
+import math
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import DQN
+from stable_baselines3.common.logger import Logger
+from torch import nn
+
+from sb3_semioffline import KaimingDQN, UserError, make_vec_env
+from sb3_semioffline.dqn.replay import PrioritizedReplayBuffer
+
+
+def make(n_envs=4, policy="MlpPolicy", observation="full", **settings):
+    env = make_vec_env("FlappyBird-v0", n_envs, observation=observation, crash_penalty=1)
+    return KaimingDQN(policy, env, **{"buffer_size": 1000, "train_freq": 1, "seed": 0, "device": "cpu"} | settings)
+
+
+def make_buffer(size, n_envs, **settings):
+    space = spaces.Box(0, 1000, (1,))
+    return PrioritizedReplayBuffer(size, space, spaces.Discrete(2), "cpu", n_envs=n_envs, **settings)
+
+
+@pytest.mark.parametrize(("kaiming", "variance"), [(True, 2 / 256), (False, 1 / (3 * 256))])
+def test_the_weights_variance(kaiming, variance):
+    network = make(policy_kwargs={"net_arch": [256, 256], "kaiming": kaiming}).q_net.q_net
+    assert [type(layer) for layer in network] == [nn.Linear, nn.ReLU, nn.Dropout] * 2 + [nn.Linear]
+    assert network[3].weight.var().item() == pytest.approx(variance, rel=0.03)
+    assert bool(network[3].bias.any()) != kaiming
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_dropout_is_on_in_updates_alone(prioritized):
+    model, seen = make(learning_starts=8, batch_size=16, prioritized_replay=prioritized), set()
+    for name in ("q_net", "q_net_target"):
+        getattr(model, name).q_net[2].register_forward_hook(
+            lambda _, x, y, name=name: seen.add((name, len(y), not th.equal(x[0], y)))
+        )
+    model.learn(80)
+    assert seen == {("q_net", 4, False), ("q_net", 16, True), ("q_net_target", 16, False)}
+
+
+def test_epsilon_follows_the_papers_curve_across_a_reload(tmp_path):
+    model = make(learning_starts=10_000, exploration_initial_eps=0.99, exploration_final_eps=0.01).learn(500)
+    assert model.exploration_rate == pytest.approx(0.01 + 0.98 * math.exp(-0.5))
+    model.save(tmp_path / "model")
+    model = KaimingDQN.load(tmp_path / "model", model.env).learn(1500, reset_num_timesteps=False)
+    assert model.exploration_rate == pytest.approx(0.01 + 0.98 * math.exp(-2))
+
+
+def test_the_linear_schedule_is_still_there():
+    model = make(learning_starts=10_000, exploration_decay_steps=None, exploration_fraction=2).learn(100)
+    assert model.exploration_rate == pytest.approx((1 + 0.05) / 2)
+
+
+def test_each_env_explores_for_itself():
+    model, observations = make(), np.ones((4000, 9), np.float32)
+    model.exploration_rate = 0.4
+    greedy = model.predict(observations, deterministic=True)[0]
+    assert len(set(greedy)) == 1
+    assert np.mean(model.predict(observations)[0] != greedy) == pytest.approx(0.2, abs=0.025)
+    assert model.predict(observations[0])[0].shape == ()
+
+
+def test_transitions_are_drawn_by_priority_and_weighted_against_it():
+    np.random.seed(0)
+    buffer = make_buffer(400, 50, alpha=0.5, n_steps=1)
+    for _ in range(3):
+        buffer.add(np.zeros((50, 1)), np.zeros((50, 1)), *np.zeros((3, 50)), [{}] * 50)
+    buffer.set_errors(np.array([7, 140]), np.array([52.0**2, 100.0**2]))
+    indices, weights = buffer.draw(30_000, beta=1)
+    assert set(indices) == set(range(150))
+    assert (np.mean(indices == 7), np.mean(indices == 140)) == pytest.approx((52 / 300, 1 / 3), abs=0.01)
+    assert weights[indices == 140] == pytest.approx(0.01, rel=1e-3)
+    buffer.add(np.zeros((50, 1)), np.zeros((50, 1)), *np.zeros((3, 50)), [{}] * 50)
+    assert np.mean(buffer.draw(5000, beta=1)[0] >= 150) == pytest.approx(5000 / 5300, abs=0.015)
+
+
+def test_n_step_transitions_match_sb3s():
+    rng, buffer = np.random.default_rng(0), make_buffer(60, 3, n_steps=4, gamma=0.9)
+    for step in range(27):  # The ring wraps
+        names, dones = 3 * step + np.arange(3.0)[:, None], rng.random(3) < 0.2
+        infos = [{"TimeLimit.truncated": done and rng.random() < 0.5} for done in dones]
+        buffer.add(names, names + 500, rng.integers(2, size=3), rng.normal(size=3), dones, infos)
+    expected = buffer.sample(600)  # SB3's own uniform sampling
+    indices = expected.observations.flatten().long().numpy() % 60
+    for ours, theirs in zip(buffer.transitions(indices), expected, strict=True):
+        th.testing.assert_close(ours, theirs)
+
+
+def test_with_equal_priorities_the_update_is_sb3s(monkeypatch):
+    settings = {"prioritized_replay": True, "priority_alpha": 0, "n_steps": 3, "learning_starts": 1000}
+    ours, stock = (make(policy_kwargs={"dropout": 0}, **settings).learn(240) for _ in range(2))
+    indices = np.arange(0, 240, 3)
+    before = ours.replay_buffer.max_error
+    monkeypatch.setattr(ours.replay_buffer, "draw", lambda *_: (indices, np.ones(80, np.float32)))
+    monkeypatch.setattr(stock.replay_buffer, "sample", lambda *_, **__: ours.replay_buffer.transitions(indices))
+    ours.train(5, 80)
+    DQN.train(stock, 5, 80)
+    th.testing.assert_close(ours.q_net.state_dict(), stock.q_net.state_dict())
+    assert ours.replay_buffer.max_error > before
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_prioritised_model_reloads_and_trains_on(tmp_path):
+    model = make(prioritized_replay=True, n_steps=3, learning_starts=8).learn(40)
+    model.save(tmp_path / "model")
+    model = KaimingDQN.load(tmp_path / "model", model.env).learn(40, reset_num_timesteps=False)
+    assert model.replay_buffer.n_steps == 3
+    assert len(np.unique(model.replay_buffer.priorities)) > 10
+
+
+def test_pixels_train():
+    model = make(policy="CnnPolicy", observation="pixels", buffer_size=100, learning_starts=8, batch_size=4)
+    model.set_logger(Logger(None, []))
+    first_layer = model.q_net.features_extractor.cnn[0].weight
+    before = first_layer.clone()
+    model.learn(32)
+    assert first_layer.isfinite().all() and not th.equal(first_layer, before)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"exploration_decay_steps": 0}, {"priority_alpha": 2}, {"policy_kwargs": {"dropout": 1}}]
+)
+def test_bad_settings_are_refused(settings):
+    with pytest.raises(UserError, match="must be a number"):
+        make(**settings)
