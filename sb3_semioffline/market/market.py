@@ -58,7 +58,7 @@ class Market:
     @property
     def days_a_year(self) -> int:
         """365 for a market that trades seven days a week, else 252."""
-        return 365 if (self.dates.dayofweek >= 5).mean() > 0.24 else 252
+        return 365 if (self.dates.day_of_week >= 5).mean() > 0.24 else 252
 
     def observe(self, day: Array, covariance: str) -> dict[str, Array]:
         """The market's part of the observation on each ``day``."""

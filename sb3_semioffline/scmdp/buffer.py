@@ -56,6 +56,7 @@ class MarketReplayBuffer(ReplayBuffer):
         # The day, the account before and after, the action, the rewards, and whether the episode terminated.
         self.widths = [1, n + 1, n + 1, self.action_dim, n if per_asset else 1, 1]
         self.table = th.zeros(self.buffer_size, sum(self.widths), device=self.device)
+        self.handle_timeout_termination = True  # `add` stores only true terminations
         self.protected = 0
         self.digest = ""
 

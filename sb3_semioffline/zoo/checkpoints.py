@@ -5,6 +5,7 @@ That member is tensors and plain values, so nothing is unpickled on the way back
 """
 
 import io
+import os
 import pickle
 import zlib
 from copy import deepcopy
@@ -103,6 +104,7 @@ def save_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | None
     with atomic_write(path) as file:
         file.write(archive.getbuffer())
         file.flush()
+        os.fsync(file.fileno())  # a full disk must show before the last checkpoint steps back
         if path.exists():
             path.replace(previous(path))
 

@@ -66,7 +66,8 @@ def enjoy(args: Namespace) -> None:
         from sb3_semioffline.zoo.replay import replay
 
         returns = replay(run, changes, label=label, render=render, record=args.record)
-        print(json.dumps(returns) if args.json else "\n".join(f"{name}: {value}" for name, value in returns.items()))
+        text = "{start} to {end}, {terms}: the agent made {agent:+.1%}, and buy-and-hold {buy_and_hold:+.1%}"
+        print(json.dumps(returns) if args.json else text.format(**returns))
         return
     from sb3_semioffline.zoo.play import play
 

@@ -14,7 +14,9 @@ from sb3_semioffline.envs.market_env import setting_names
 from sb3_semioffline.envs.simulator import Simulator
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.evaluation.strategies import Agent
+from sb3_semioffline.market.indicators import YEAR
 from sb3_semioffline.market.prices import Prices
+from sb3_semioffline.market.spans import first_day, parse_date
 from sb3_semioffline.market.spec import as_list
 from sb3_semioffline.zoo.runs import Run
 
@@ -112,3 +114,18 @@ class Team:
     @property
     def first_unseen(self) -> int:
         return int(np.searchsorted(self.simulator.market.dates, self.last_seen, side="right"))
+
+
+def span_of(team: Team, start: Any, end: Any) -> range:
+    prices = team.simulator.market.prices
+    dates = prices.dates
+    first = team.first_unseen if start is None else first_day(prices, "--start", start)
+    stop = len(dates) if end is None else int(dates.searchsorted(parse_date("--end", end), side="right"))
+    if start is None and not first:  # prices that begin after the run's need their own warm-up
+        first = min(YEAR, len(dates) // 3)
+    if stop - first < 2:
+        raise UserError(
+            f"no two days lie between --start and --end: {prices.source} runs from {dates[0]:%Y-%m-%d} to "
+            f"{dates[-1]:%Y-%m-%d}, and by default a backtest starts after {team.last_seen:%Y-%m-%d}, the last day seen"
+        )
+    return range(first, stop)

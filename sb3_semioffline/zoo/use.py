@@ -22,9 +22,9 @@ from sb3_semioffline.market.holdings import read_holdings
 from sb3_semioffline.market.indicators import YEAR
 from sb3_semioffline.market.lookahead import change_future
 from sb3_semioffline.market.prices import Prices
-from sb3_semioffline.market.spans import first_day, parse_date
+from sb3_semioffline.market.spans import parse_date
 from sb3_semioffline.zoo.runs import Run
-from sb3_semioffline.zoo.team import Runs, Team, count_trials, learning_curves, open_runs
+from sb3_semioffline.zoo.team import Runs, Team, count_trials, learning_curves, open_runs, span_of
 from sb3_semioffline.zoo.training import make_keep_best, make_model
 
 STALE = pd.Timedelta(days=4)  # a long weekend is not
@@ -35,21 +35,6 @@ def read_once(runs: Sequence[Run], data: Any, reading: dict[str, Any]) -> list[P
     keys = [(str(run.config.env_kwargs["features"]), data is None and run.data["sha256"]) for run in runs]
     read = {key: run.read(data, **reading) for key, run in dict(zip(keys, runs, strict=True)).items()}
     return [read[key] for key in keys]
-
-
-def span_of(team: Team, start: Any, end: Any) -> range:
-    prices = team.simulator.market.prices
-    dates = prices.dates
-    first = team.first_unseen if start is None else first_day(prices, "--start", start)
-    stop = len(dates) if end is None else int(dates.searchsorted(parse_date("--end", end), side="right"))
-    if start is None and not first:  # prices that begin after the run's need their own warm-up
-        first = min(YEAR, len(dates) // 3)
-    if stop - first < 2:
-        raise UserError(
-            f"no two days lie between --start and --end: {prices.source} runs from {dates[0]:%Y-%m-%d} to "
-            f"{dates[-1]:%Y-%m-%d}, and by default a backtest starts after {team.last_seen:%Y-%m-%d}, the last day seen"
-        )
-    return range(first, stop)
 
 
 def backtest_runs(

@@ -1,0 +1,162 @@
+import json
+import re
+
+import empyrical
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import kurtosis, norm, skew
+
+from sb3_semioffline import UserError, backtest, backtest_runs, synthetic_prices
+from sb3_semioffline.evaluation import statistics
+from sb3_semioffline.evaluation.audit import check_decisions, check_fills
+from sb3_semioffline.evaluation.metrics import performance
+from sb3_semioffline.evaluation.statistics import compare, deflated_sharpe
+from sb3_semioffline.evaluation.strategies import in_turn
+from sb3_semioffline.evaluation.track import Track
+
+
+def held_out(data, **settings):
+    return gym.make("Portfolio-v0", data=data, span="test", **settings)
+
+
+
+def follow_trend(obs):
+    scores = np.exp(obs["indicators"][:, 3].astype(float)) * obs["indicators"][:, -1]
+    return scores / scores.sum()
+
+
+@pytest.mark.parametrize("year", [252, 365])
+def test_metrics_match_empyrical(year):
+    returns = np.append(-0.3, np.random.default_rng(0).normal(0.001, 0.01, 300))
+    expected = {
+        "total_return": empyrical.cum_returns_final(returns),
+        "annual_return": empyrical.annual_return(returns, annualization=year),
+        "volatility": empyrical.annual_volatility(returns, annualization=year),
+        "sharpe": empyrical.sharpe_ratio(returns, annualization=year),
+        "sortino": empyrical.sortino_ratio(returns, annualization=year),
+        "calmar": empyrical.calmar_ratio(returns, annualization=year),
+        "max_drawdown": -empyrical.max_drawdown(returns),
+    }
+    assert performance(returns, year) == pytest.approx(expected, abs=1e-9)
+    with_rate = empyrical.sharpe_ratio(returns, 1.05 ** (1 / year) - 1, annualization=year)
+    assert performance(returns, year, 0.05)["sharpe"] == pytest.approx(with_rate, abs=1e-9)
+
+
+@pytest.mark.parametrize("days", [2, 3, 60])
+def test_flat_and_short_curves_give_clean_files(prices, days, tmp_path):
+    result = backtest(lambda obs: np.zeros(6), held_out(prices, test_start=prices.index[-days]), classical=days == 2)
+    result.save(tmp_path)
+    metrics = json.loads((tmp_path / "metrics.json").read_text(), parse_constant=pytest.fail)
+    assert metrics["agent"]["sharpe"] == metrics["agent"]["total_return"] == 0
+    assert "The agent never trades: it stays in cash." in result.warnings
+
+
+def test_the_verdict_is_calibrated(monkeypatch):
+    monkeypatch.setattr(statistics, "RESAMPLES", 200)
+    rng, better, covered, found = np.random.default_rng(0), 0, 0, 0
+    truth = 3e-4 * 252**0.5 * ((1e-4 + 2.25e-4 / 10) ** -0.5 - (1e-4 + 2.25e-4 / 50) ** -0.5)
+    for market in range(200):
+        returns = 3e-4 + rng.normal(0, 0.01, (750, 1)) + rng.normal(0, 0.015, (750, 50))
+        comparison = compare(returns[:, :10].mean(1), returns.mean(1), 252)
+        better += comparison.verdict == "better"
+        covered += comparison.interval[0] < truth < comparison.interval[1]
+        if market < 20:
+            passive = rng.normal(3e-4, 0.01, 2016)
+            found += compare(passive + rng.normal(3 / 252**0.5, 1, 2016) * 0.004, passive, 252).verdict == "better"
+    assert better <= 10 and 180 <= covered <= 198 and found >= 18
+
+
+def test_the_deflated_sharpe_ratio_follows_its_paper():
+    returns = np.random.default_rng(0).normal(0.001, 0.01, 1000)
+    ratio, gamma = returns.mean() / returns.std(ddof=1), np.euler_gamma
+    luck = ((1 - gamma) * norm.ppf(1 - 1 / 50) + gamma * norm.ppf(1 - 1 / (50 * np.e))) / 999**0.5
+    variance = 1 - skew(returns) * ratio + (kurtosis(returns, fisher=False) - 1) / 4 * ratio**2
+    assert deflated_sharpe(returns, 50) == pytest.approx(norm.cdf((ratio - luck) * (999 / variance) ** 0.5), abs=2e-3)
+    assert deflated_sharpe(returns, 1) > deflated_sharpe(returns, 50)
+
+
+def test_the_edge_vanishes_at_the_stated_cost(prices):
+    result = backtest(follow_trend, held_out(prices), classical=False)
+    assert result.verdict == "better" and result.sentence == "The agent is better than equal weight after costs."
+    at_cost = backtest(follow_trend, held_out(prices, commission=result.evidence["break_even_cost"]), classical=False)
+    lead = [(r.equity["agent"] / r.equity["equal_weight"]).iloc[-1] - 1 for r in (result, at_cost)]
+    assert abs(lead[1]) < 0.03 * lead[0]
+    assert backtest(follow_trend, held_out(prices, commission=0.05), classical=False).verdict == "worse"
+
+
+def test_baselines_are_fitted_on_the_past(prices):
+    changed = prices.copy()
+    changed.iloc[630:] *= np.linspace(0.8, 1.2, 6)
+    first, second = (backtest(follow_trend, held_out(table)) for table in (prices, changed))
+    assert len(first.tracks) == 9 and first.equity.iloc[:70].equals(second.equity.iloc[:70])
+    year = prices.pct_change().iloc[309:561]
+    assert first.tracks["inverse_volatility"].targets[0] == pytest.approx((1 / year.std()) / (1 / year.std()).sum(), 1e-4)
+    winners = (prices.iloc[539] / prices.iloc[308]).nlargest(2).index
+    assert set(prices.columns[first.tracks["momentum"].targets[0] > 0]) == set(winners)
+    risks = {name: (year @ first.tracks[name].targets[0]).std() for name in ("minimum_variance", "equal_weight")}
+    assert risks["minimum_variance"] < risks["equal_weight"]
+
+
+class Fixed:
+    """A model that always gives the same action."""
+
+    def __init__(self, env, action):
+        self.observation_space, self.action = env.observation_space, np.array(action, dtype=np.float32)
+
+    def predict(self, obs, deterministic):
+        return np.broadcast_to(self.action, (*obs["account"].shape[:-1], len(self.action))), None
+
+
+def test_degenerate_agents_are_named(prices):
+    env = held_out(prices)
+
+    def said(agent):
+        return " ".join(backtest(agent, env, classical=False).warnings)
+
+    assert "saturates" in (text := said(Fixed(env, [1, -1, 1, -1, 1, -1, -1, 1]))) and "ignores its inputs" in text
+    assert "never trades after" in said(lambda obs: obs["account"][:-1] if obs["account"][:-1].any() else np.full(6, 0.1))
+    assert "The agent" not in said(follow_trend) and "picked with hindsight" in said(follow_trend)
+    with pytest.raises(UserError, match="did not return 6 weights"):
+        said(lambda obs: np.ones(6))
+
+
+def test_seen_days_are_labelled_in_sample(run):
+    assert not backtest_runs(run, classical=False).in_sample.any()
+    result = backtest_runs(run, start=run.data["validation"][0], classical=False)
+    assert result.in_sample.sum() == 112 and result.sentence.startswith("In-sample")
+    assert f"in-sample up to {run.data['validation'][1]}" in result.heading
+
+
+def test_folds_carry_their_holdings_and_pay_for_the_change(prices):
+    simulator = held_out(0 * prices + 10).unwrapped.simulator
+    folds = in_turn([lambda state: np.eye(6)[0], lambda state: np.eye(6)[1]], [560, 600])
+    track = Track.follow(simulator, folds, range(560, 700))
+    assert track.wealth[40] == pytest.approx(1e6 / 1.001) and track.wealth[-1] == pytest.approx(1e6 * 0.999 / 1.001**2)
+
+
+@pytest.mark.parametrize("settings", [{}, {"lot": 10}, {"action": "shares", "fill": "same_close"}])
+def test_fills_reconcile_unless_one_is_missing(bars, settings):
+    track = backtest(follow_trend, held_out(bars, **settings), classical=False).agent
+    assert all(check.passed for check in check_fills(track))
+    track.trades.loc[3, ["shares", "cost"]] = 0
+    assert not check_fills(track)[0].passed
+
+
+def test_the_audit_catches_a_strategy_that_peeks(run):
+    def make(prices):
+        simulator = run.simulator(prices)
+        close = simulator.market.close
+        return simulator, lambda state: 0.1 * (close[state.day + 1] / close[state.day]).clip(max=1.5)
+
+    assert [check.passed for check in check_decisions(make, run.prices, range(560, 690))] == [True, False] * 2
+
+
+def test_hostile_tickers_stay_text(tmp_path):
+    names = ["<script>alert(1)</script>", "=1+1", "@SUM(A1)", "</script><img src=x onerror=alert(1)>"]
+    backtest(follow_trend, held_out(synthetic_prices(assets=4, days=400).set_axis(names, axis=1)), classical=False).save(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "<script>alert" not in page and "<img src=x" not in page and "&lt;script&gt;alert(1)" in page
+    assert not re.search(r"<(script|link|img)[^>]*(src|href)=\"(?!data:)", page.split("<script>")[0])
+    assert {"'=1+1", "'@SUM(A1)"} <= set(pd.read_csv(tmp_path / "weights.csv")) & set(pd.read_csv(tmp_path / "trades.csv")["ticker"])

@@ -1,0 +1,28 @@
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+# The steps to train for, and what the script must print.
+EXPECTED = {
+    "scmdp_from_python": (160, "out of sample.*equal weight after costs"),
+    "csv_to_orders": (512, r"Orders at the close of 2011-07-01.*A009"),
+    "custom_feature": (512, "'centred_mean' looks ahead.*pass feature 'below_high'(?!.*FAIL)"),
+    "dqn_trading": (64, "report.html"),
+    "flappy_bird": (256, r"Pipes passed: \[\d+\]"),
+    "tqc": (160, "equal weight after costs"),
+    "with_rl_zoo3": (160, "Saving to.*scmdp_sac.*Saving to.*dqn.*Saving to.*ppo"),
+    "recommendation": (1600, r"even layout: \+0\.[3-9]"),
+}
+
+
+@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+def test_example(script, tmp_path, monkeypatch, capsys):
+    steps, pattern = EXPECTED[script.stem]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(script), str(steps)])
+    runpy.run_path(str(script), run_name="__main__")
+    assert re.search(pattern, capsys.readouterr().out, re.DOTALL)

@@ -1,0 +1,208 @@
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3 import PPO
+from stable_baselines3.common.buffers import DictReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_semioffline import SCMDPSAC, UserError, backtest, make_vec_env, synthetic_prices
+from sb3_semioffline.scmdp.expert import expert_picks
+from sb3_semioffline.scmdp.inputs import covariance, make_inputs, sub_universe
+from sb3_semioffline.scmdp.learners import StateLearners, kl_divergence, sample
+
+PAPER = {"action": "shares", "covariance": "full", "fill": "same_close"}
+
+
+def trained(data, steps=160, env=None, n_envs=4, **settings):
+    env = make_vec_env("Portfolio-v0", n_envs, data=data, **env or {})
+    return SCMDPSAC("MultiInputPolicy", env, **{"seed": 0, "learning_rate": 0.01} | settings).learn(steps)
+
+
+@pytest.fixture(scope="module")
+def model(bars):
+    return trained(bars)
+
+
+def reached(model, loss):
+    loss.backward(retain_graph=True)
+    names = {name for name, p in model.policy.named_parameters() if p.grad is not None and p.grad.any()}
+    model.policy.zero_grad()
+    return {".".join(name.split(".")[1:3]) if name.startswith("features") else name.split(".")[0] for name in names}
+
+
+def test_each_loss_reaches_the_parameters_that_the_paper_says(model):
+    model.policy.zero_grad()
+    learners, batch = model.policy.features_extractor, model.sample(32)
+    state = learners.encode(batch.inputs)
+    losses = learners.losses(state, batch.inputs, batch.obs, batch.tomorrow)
+    for name in ("ns", "stnr"):
+        assert reached(model, losses[f"{name}_l2"]) == {f"{name}.posterior", f"{name}.decoder"}
+        assert reached(model, losses[f"{name}_kl"]) == {f"{name}.posterior", f"{name}.prior"}
+    assert reached(model, model.critic_loss(batch, state)) == {"critic", "ns.prior", "stnr.prior"}
+
+
+def test_in_an_update_the_actors_loss_moves_the_actor_alone(prices, monkeypatch):
+    def update(actor_weight):
+        model = trained(prices, steps=96, policy_delay=1)  # still warming up
+        loss = model.actor_loss
+        monkeypatch.setattr(model, "actor_loss", lambda *args: (actor_weight * loss(*args)[0], None))
+        model.train(1)
+        return model.policy.state_dict()
+
+    with_loss, without = update(1), update(0)
+    assert {name.split(".")[0] for name in without if not th.equal(with_loss[name], without[name])} == {"actor"}
+
+
+def test_each_learner_has_its_own_rate(prices):
+    before = trained(prices, steps=4).policy.features_extractor.state_dict()
+    after = trained(prices, ns_learning_rate=0.0).policy.features_extractor.state_dict()
+    assert {name.split(".")[0] for name in before if not th.equal(before[name], after[name])} == {"stnr"}
+
+
+def test_densities_match_torch(model):
+    normal = th.distributions.Normal
+    q, p = th.rand(2, 5, 8) + 0.1
+    expected = th.distributions.kl_divergence(normal(*q.chunk(2, -1)), normal(*p.chunk(2, -1))).sum(-1, keepdim=True)
+    assert th.allclose(kl_divergence(q, p), expected, atol=1e-5)
+
+    inputs = model.sample(4).inputs
+    state = model.policy.features_extractor.encode(inputs)
+    mu, log_sigma = model.actor._gaussian(state, inputs.present)
+    rows, log_prob = model.actor.action_log_prob(state, inputs.present)
+    squashed = th.distributions.TransformedDistribution(normal(mu, log_sigma.exp()), th.distributions.TanhTransform())
+    each = squashed.log_prob(th.cat([rows[..., 0], rows[:, 0, 1:]], 1))
+    assert th.allclose(log_prob[..., 0], each[:, :6] + each[:, 6:].sum(1, keepdim=True), atol=1e-2)
+
+
+def test_the_learners_are_alive():
+    close = synthetic_prices(assets=8, days=800)
+    close = (1 + close.pct_change().fillna(0) * np.linspace(0.4, 1.6, 8)).cumprod()  # unequal volatilities
+    model = trained(close, 1000, learner_delay=1, learning_rate=1e-3, ns_learning_rate=0.01, stnr_learning_rate=0.01)
+    learners, batch = model.policy.features_extractor, model.sample(256)
+    inputs, offset = batch.inputs, batch.tomorrow - batch.obs["indicators"]
+    cases = [
+        (learners.ns, learners.ns.infer(inputs), covariance(batch.obs) / inputs.level),
+        (learners.stnr, learners.stnr.infer(inputs, offset), offset),
+    ]
+    for learner, posterior, target in cases:
+        z = sample(posterior)
+        shuffled = z.flatten(0, 1)[th.randperm(256 * 8)].view_as(z)
+        assert learner.error(z, inputs, target).mean() < 0.7 * learner.error(shuffled, inputs, target).mean()
+    for prior in learners.encode(inputs)[..., :16].chunk(2, -1):
+        assert prior[..., :4].std((0, 1)).max() > 0.05
+
+
+def test_both_forms_of_covariance_give_the_same_inputs(model):
+    obs = model.sample(8).obs
+    full = {"indicators": obs["indicators"], "account": obs["account"], "covariance": covariance(obs)}
+    for ours, theirs in zip(make_inputs(obs), make_inputs(full), strict=True):
+        assert th.allclose(ours, theirs, atol=1e-4)
+    assets = th.tensor([4, 0, 3])
+    assert th.allclose(covariance(sub_universe(obs, assets)), sub_universe(full, assets)["covariance"], atol=1e-6)
+    assert th.allclose(make_inputs(sub_universe(obs, assets)).account, make_inputs(obs).account[:, assets], atol=1e-5)
+
+
+def test_masking_zeroes_half_of_the_assets_in_updates_only(prices):
+    model = trained(prices, mask_ratio=0.5)
+    batch = model.sample(16)
+    masked = ~batch.inputs.tech.any(-1)
+    assert (masked.sum(1) == 3).all() and len(masked.unique(dim=0)) > 1
+    assert batch.next_inputs.tech.any(-1).all() and batch.obs["indicators"].any(-1).all()
+    obs = model.env.reset()
+    assert np.array_equal(*(model.predict(obs, deterministic=True)[0] for _ in range(2)))
+
+
+@pytest.mark.parametrize("env", [{}, PAPER])
+def test_reordering_tickers_only_reorders_the_weights(bars, env):
+    model, tickers = trained(bars, env=env), sorted(set(bars["ticker"]))
+    model.actor.head.bias.data[0] = 0.5  # so that it buys
+    envs = (gym.make("Portfolio-v0", data=bars, span="test", tickers=t, **env) for t in (tickers, tickers[::-1]))
+    first, second = (backtest(model, env, classical=False).targets for env in envs)
+    assert first.iloc[-1, :-1].std() > 1e-3
+    np.testing.assert_allclose(first, second[first.columns], atol=1e-5)
+
+
+def test_the_same_seed_gives_the_same_run(bars, model):
+    same, other = (trained(bars, seed=seed).policy.parameters_to_vector() for seed in (0, 1))
+    assert np.array_equal(model.policy.parameters_to_vector(), same) and not np.array_equal(same, other)
+
+
+def test_save_load_and_go_on(bars, tmp_path):
+    model = trained(bars, ent_coef="auto", tensorboard_log=str(tmp_path), env={"episode_length": 30})
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "replay")
+    model.policy.save(tmp_path / "policy")
+    obs = model.env.reset()
+    for loaded in (SCMDPSAC.load(tmp_path / "model"), type(model.policy).load(tmp_path / "policy")):
+        assert np.array_equal(loaded.predict(obs, deterministic=True)[0], model.predict(obs, deterministic=True)[0])
+    loaded = SCMDPSAC.load(tmp_path / "model", model.env)
+    loaded.load_replay_buffer(tmp_path / "replay")
+    assert loaded.learner_optimizer.state and loaded.log_ent_coef == model.log_ent_coef
+    assert loaded.learn(40, reset_num_timesteps=False).replay_buffer.size() == 200
+    assert any(b"train/stnr_kl" in path.read_bytes() for path in tmp_path.rglob("events.*"))
+
+
+def test_replay_gives_back_what_sb3s_own_buffer_does(bars):
+    settings = {"steps": 96, "env": {"episode_length": 10}}
+    ours = trained(bars, credit="portfolio", relative=False, reward_scale=1, **settings).replay_buffer.sample(64)
+    theirs = trained(bars, replay_buffer_class=DictReplayBuffer, **settings).replay_buffer
+    for i, action in enumerate(ours.actions.numpy()):
+        place = tuple(np.argwhere((theirs.actions == action).all(-1))[0])
+        assert ours.rewards[i] == pytest.approx(theirs.rewards[place], abs=1e-7) and not ours.dones[i]
+        for key in theirs.observations:
+            assert np.array_equal(ours.observations[key][i], theirs.observations[key][place])
+            assert np.array_equal(ours.next_observations[key][i], theirs.next_observations[key][place])
+
+
+def test_asset_rewards_average_to_the_return_over_equal_weights(prices):
+    day, *_, rewards, _ = (buffer := trained(prices, 96).replay_buffer).table[:96].split(buffer.widths, 1)
+    plain = trained(prices, 96, credit="portfolio", relative=False).replay_buffer.table[:96, -2]
+    passive = 100 * prices.pct_change().mean(axis=1).to_numpy()[day[:, 0].long() + 1]
+    assert rewards.mean(1).numpy() == pytest.approx(plain.numpy() - passive, abs=1e-4)
+
+
+def test_replay_is_small():
+    buffer = trained(synthetic_prices(assets=86, days=300), 4, buffer_size=1000).replay_buffer
+    assert len(pickle.dumps(buffer)) / 1000 < 1500
+
+
+def test_the_expert_buys_the_best_stock_on_training_days_and_stays(prices):
+    model = trained(prices, 600, expert=True, buffer_size=500, learning_starts=1000)
+    buffer, span = model.replay_buffer, model.env.env.spans.train
+    day, _, _, action, *_ = buffer.table[: buffer.protected].split(buffer.widths, 1)
+    day = day[:, 0].long().numpy()
+    assert buffer.full and set(day) == set(span[:-2])
+    # Close-only prices fill at the next close, so the gain is that of the day after.
+    best = prices.pct_change().to_numpy()[day + 2].argmax(1)
+    assert np.array_equal(action[:, :6].argmax(1), best)
+    same_close = make_vec_env("Portfolio-v0", data=prices, **PAPER).simulator
+    assert np.array_equal(expert_picks(same_close, day), prices.pct_change().to_numpy()[day + 1].argmax(1))
+    with pytest.raises(UserError, match="training span"):
+        trained(prices, env={"span": "test"}, expert=True)
+
+
+@pytest.mark.parametrize(("switch", "gone"), [("non_stationary", "ns"), ("stationary", "stnr")])
+def test_an_ablation_passes_the_raw_input(prices, switch, gone):
+    model = trained(prices, env=PAPER, credit="portfolio", policy_kwargs={switch: False})
+    inputs, learners = model.sample(4).inputs, model.policy.features_extractor
+    raw, start = (inputs.tech, 0) if gone == "ns" else (inputs.risk, 8)
+    assert getattr(learners, gone) is None
+    assert th.equal(learners.encode(inputs)[..., start : start + raw.shape[-1]], raw)
+
+
+def test_changed_observations_never_meet_the_market_lookup(prices):
+    normalised = VecNormalize(make_vec_env("Portfolio-v0", 4, data=prices))
+    assert type(SCMDPSAC("MultiInputPolicy", normalised).learn(120).replay_buffer) is DictReplayBuffer
+    env = gym.make("Portfolio-v0", data=prices)
+    env = gym.wrappers.TransformObservation(env, lambda obs: obs | {"indicators": -obs["indicators"]}, None)
+    with pytest.raises(UserError, match="DictReplayBuffer"):
+        SCMDPSAC("MultiInputPolicy", env).learn(10)
+
+
+def test_the_extractor_serves_other_algorithms(prices):
+    policy_kwargs = {"features_extractor_class": StateLearners}
+    model = PPO("MultiInputPolicy", make_vec_env("Portfolio-v0", 2, data=prices), n_steps=32, policy_kwargs=policy_kwargs)
+    assert model.learn(64).predict(model.env.reset())[0].shape == (2, 8)
