@@ -24,7 +24,7 @@ from sb3_semioffline.zoo.config import make_config
 from sb3_semioffline.zoo.training import fit, make_model
 
 SEEDS = range(5)
-TUNING = [("trend", 101), ("trend", 102), ("reversal", 100)]
+TUNING = [("trend", 101), ("reversal", 100)]
 DESIGNS = {
     "scmdp_sac": {
         "defaults": {},

@@ -148,7 +148,7 @@ def test_trading_rewards_add_up_to_the_profit_less_the_risk(prices):
         env.reset(seed=0)
         steps = [env.step(action) for action in np.random.default_rng(0).integers(5, size=60)]
         rewards[aversion] = np.array([step[1] for step in steps])
-    assert rewards[0].sum() == pytest.approx(env.state.account.wealth[0] / 1e6 - 1)
+    assert rewards[0].sum() == pytest.approx(env.state.account.wealth / 1e6 - 1)
     assert rewards[10] == pytest.approx(rewards[0] - 5 * rewards[0] ** 2)
     price = prices["A000"].to_numpy()
     assert np.exp(steps[-1][0][:2]) == pytest.approx([price[env.state.day] / price[env.state.day - 60], 1 + rewards[0].sum()])

@@ -9,7 +9,7 @@ def holdings_on(result, row):
     """The backtest's account as a broker would show it."""
     market, account = result.agent.simulator.market, result.agent.account
     shares = account.shares[row] / market.unit[result.agent.days[row]]
-    return {t: s for t, s in zip(market.tickers, shares, strict=True) if s} | {"cash": account.cash[row, 0]}
+    return {t: s for t, s in zip(market.tickers, shares, strict=True) if s} | {"cash": account.cash[row]}
 
 
 @pytest.mark.parametrize("row", [0, 20, 60, 120])  # the late listing is row 40, and the dividend row 90

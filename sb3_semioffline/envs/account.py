@@ -1,10 +1,12 @@
 """
 The one accounting function, for envs, gradients, baselines, backtests and orders.
 
-Arrays are NumPy or torch. Their last axis is the assets (length 1 for cash), after any batch axes.
+Arrays are NumPy or torch. Their last axis is the assets, after any batch axes. Cash and wealth keep that
+axis at length 1 in a batch. For a single account they are scalars, whose arithmetic is ten times quicker.
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,8 @@ from sb3_semioffline.market.market import Array
 
 FILLS = ("next_open", "next_close", "same_close")
 TINY = 1e-30
+NUMPY = (np.ndarray, float)
+ones = cache(np.ones)
 
 
 @dataclass(frozen=True)
@@ -96,20 +100,30 @@ class Settlement(NamedTuple):
 
 def namespace(array: Array) -> Any:
     # NumPy's own functions skip the compatibility layer, which costs as much as a small array's sum.
-    return np if isinstance(array, np.ndarray) else array_namespace(array)
+    return np if isinstance(array, NUMPY) else array_namespace(array)
 
 
 def positive(values: Array) -> Array:
+    if isinstance(values, float):
+        return max(values, 0.0)
     return np.maximum(values, 0.0) if isinstance(values, np.ndarray) else values.clamp(min=0)
 
 
 def total(values: Array) -> Array:
-    """The sum over assets, as an axis of length 1."""
-    return values.sum(-1, keepdims=True)
+    """The sum over assets."""
+    if not isinstance(values, np.ndarray):
+        return values.sum(-1, keepdim=values.ndim > 1)
+    sums = values.dot(ones(values.shape[-1]))  # three times the speed of `sum` on rows this short
+    return sums if values.ndim == 1 else sums[..., None]
 
 
 def dot(shares: Array, prices: Array) -> Array:
-    return namespace(shares).vecdot(shares, prices)[..., None]
+    return shares.dot(prices) if shares.ndim == 1 else namespace(shares).vecdot(shares, prices)[..., None]
+
+
+def entry(values: Array, index: int) -> Array:
+    """One entry of each account's row, shaped as its cash is."""
+    return values[index] if values.ndim == 1 else values[..., index, None]
 
 
 def whole_lots(shares: Array, lot: Array) -> Array:
@@ -120,16 +134,15 @@ def whole_lots(shares: Array, lot: Array) -> Array:
 def mark(cash: Array, shares: Array, close: Array) -> Account:
     """Value cash and shares at a close."""
     wealth = cash + dot(shares, close)
-    return Account(cash, shares, wealth, shares * close / (wealth + TINY))
+    return Account(cash, shares, wealth, shares * close * (1 / (wealth + TINY)))
 
 
 def affordable(account: Account, orders: Array, price: Array, lot: Array | None, cost: float) -> Array:
     """Sell no more than is held, then shrink all purchases alike until the cash covers them and the costs."""
-    xp = namespace(orders)
     buys = positive(orders)
-    sales = xp.minimum(buys - orders, account.shares)
+    sales = namespace(orders).minimum(buys - orders, account.shares)
     budget = (account.cash + dot(sales, price) * (1 - cost)) / (1 + cost)
-    buys = buys * (budget / xp.maximum(dot(buys, price), budget + TINY))
+    buys = buys * (budget / (budget + positive(dot(buys, price) - budget) + TINY))
     return (buys if lot is None else whole_lots(buys, lot)) - sales
 
 
@@ -143,5 +156,5 @@ def settle(account: Account, orders: Array, quotes: Quotes, rules: Rules) -> Set
         spent = spent - shares * quotes.delisted * quotes.close * (1 - rules.delisting_loss)
         shares = shares * (1 - quotes.delisted)
     after = mark(positive(account.cash - total(spent)), shares, quotes.close)
-    credit = (shares * quotes.close - spent) / (account.wealth + TINY) - account.weights
+    credit = (shares * quotes.close - spent) * (1 / (account.wealth + TINY)) - account.weights
     return Settlement(after, traded, quotes.price, cost, credit)

@@ -87,36 +87,33 @@ class MarketEnv(gym.Env):
         own = {name: getattr(self.simulator, name) for name in setting_names(self.simulator)}
         return self.market_spec.plain() | asdict(self.simulator.rules) | own | self._episode
 
-    def draw_start(self, rng: np.random.Generator) -> np.integer:
-        return rng.integers(self.days.start, self.days.stop - self.episode_length)
+    def draw_start(self, rng: np.random.Generator) -> int:
+        return int(rng.integers(self.days.start, self.days.stop - self.episode_length))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.state = self.simulator.start(self.draw_start(self.np_random))
-        return self._observe(), {}
+        return self.simulator.observe(self.state), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         before = self.state
         if before.day >= before.first_day + self.episode_length:  # the next day may lie in another span
             raise gym.error.ResetNeeded("the episode is over; call reset()")
         self.state, settlement = self.simulator.step(before, self.checked(action, ()))
-        reward = self.simulator.reward(before.account, settlement.account).item()
-        truncated = bool(self.state.day == before.first_day + self.episode_length)
-        return (
-            self._observe(),
-            reward,
-            False,
-            truncated,
-            {"day": int(before.day), "credit": settlement.credit},
-        )
+        reward = float(self.simulator.reward(before.account, settlement.account))
+        truncated = self.state.day == before.first_day + self.episode_length
+        info = {"day": before.day, "credit": settlement.credit}
+        return self.simulator.observe(self.state), reward, False, truncated, info
 
-    def checked(self, action: Any, batch: tuple[int, ...]) -> np.ndarray:
+    def checked(self, action: Any, batch: tuple[int, ...]) -> Any:
         """The action as the simulator takes it: of the right shape, finite, and within the space."""
         space, action = self.action_space, np.asarray(action)
         if isinstance(space, gym.spaces.Discrete):
-            if action.shape == batch and action.dtype.kind in "iu" and 0 <= action.min() <= action.max() < space.n:
-                return action
-        elif action.shape[:-1] == batch and action.shape[-1:] == space.shape:
+            if action.shape == batch and action.dtype.kind in "iu":
+                low, high = (action.min(), action.max()) if batch else (int(action),) * 2
+                if low >= 0 and high < space.n:
+                    return action if batch else low
+        elif action.shape == (*batch, *space.shape):  # type: ignore[misc]
             if abs(action).max() <= 1:
                 return action.astype(np.float64)
             if np.isfinite(action).all():
@@ -125,13 +122,6 @@ class MarketEnv(gym.Env):
 
     def batched(self, n_envs: int) -> "MarketVecEnv":
         return MarketVecEnv(self, n_envs)
-
-    def _observe(self) -> Any:
-        # One day's row is a view of the read-only market, and callers own their observations.
-        observation = self.simulator.observe(self.state)
-        if isinstance(observation, dict):
-            return {key: value.copy() for key, value in observation.items()}
-        return observation
 
 
 class MarketVecEnv(BatchedEnv):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_semioffline.envs.account import TINY, Account, affordable, namespace, positive, total
+from sb3_semioffline.envs.account import TINY, Account, affordable, entry, namespace, positive, total
 from sb3_semioffline.envs.market_env import MarketEnv
-from sb3_semioffline.envs.simulator import Simulator, State
+from sb3_semioffline.envs.simulator import Simulator, State, side_by_side
 from sb3_semioffline.errors import UserError, check_choice, check_range
 from sb3_semioffline.market.covariance import N_FACTORS
 from sb3_semioffline.market.market import INDICATOR_LIMIT, Array
@@ -55,20 +55,19 @@ class PortfolioSimulator(Simulator):
         return spaces.Box(-1, 1, (len(self.market.tickers) + 2 * (self.action == "weights"),))
 
     def observe(self, state: State) -> dict[str, Array]:
-        account, xp = state.account, namespace(state.account.cash)
-        shares_of_wealth = xp.concat([account.weights, account.cash / (account.wealth + TINY)], axis=-1)
+        account = state.account
         observation = self.market.observe(state.day, self.covariance)
-        observation["account"] = xp.astype(shares_of_wealth, xp.float32)
+        observation["account"] = side_by_side(account.weights, account.cash / (account.wealth + TINY))
         return observation
 
     def targets(self, state: State, action: Array) -> Array:
         if self.action == "shares":
             return self._trade_shares(state, action)
         tradable, weights = self.market.tradable[state.day], state.account.weights
-        scores = (1 + action[..., :-2]) * tradable
+        scores = (1 + action)[..., :-2] * tradable
         scores = scores * scores
         scores = scores * scores
-        reserve, pace = positive(action[..., -2:-1]), (0.5 + 0.5 * action[..., -1:]) ** 3
+        reserve, pace = positive(entry(action, -2)), (0.5 + 0.5 * entry(action, -1)) ** 3
         kept = weights - pace * (weights * tradable)
         return kept + scores * (positive(1 - total(kept)) * (1 - reserve) / (total(scores) + 1e-18))
 
@@ -76,7 +75,7 @@ class PortfolioSimulator(Simulator):
         account, close, lot = state.account, self.market.close[state.day], self.lot(state.day)
         lots = namespace(action).round(action * (self.max_shares // self.rules.lot))
         orders = affordable(account, lots * lot * self.market.tradable[state.day], close, lot, self.rules.cost)
-        return (account.shares + orders) * close / (account.wealth + TINY)
+        return (account.shares + orders) * close * (1 / (account.wealth + TINY))
 
     def reward(self, before: Account, after: Account) -> Array:
         return (after.wealth - before.wealth) / (before.wealth + TINY) * self.reward_scale
@@ -85,7 +84,7 @@ class PortfolioSimulator(Simulator):
 def action_for(weights: Any) -> np.ndarray:
     """The ``weights`` action that moves at once to these weights; what they leave of 1 is cash."""
     weights = np.asarray(weights, dtype=np.float64)
-    invested = total(weights)
+    invested = weights.sum(-1, keepdims=True)
     if not ((weights >= 0).all() and (invested <= 1 + 1e-6).all()):
         raise UserError("weights must be numbers, none negative, that sum to at most 1")
     scores = (weights / (weights.max(-1, keepdims=True) + TINY)) ** 0.25

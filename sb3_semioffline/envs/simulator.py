@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import spaces
 
 from sb3_semioffline.envs.account import (
@@ -16,6 +17,7 @@ from sb3_semioffline.envs.account import (
     mark,
     namespace,
     settle,
+    total,
     whole_lots,
 )
 from sb3_semioffline.market.market import Array, Market
@@ -44,6 +46,11 @@ class Decision(NamedTuple):
     settlement: Settlement
 
 
+def side_by_side(*parts: Array) -> np.ndarray:
+    """The parts of an observation as float32 rows."""
+    return np.concatenate([(part,) if isinstance(part, float) else part for part in parts], -1, dtype=np.float32)
+
+
 @dataclass(frozen=True, eq=False)
 class Simulator(ABC):
     """
@@ -68,7 +75,7 @@ class Simulator(ABC):
 
     @abstractmethod
     def targets(self, state: State, action: Array) -> Array:
-        """The weights that an action asks for."""
+        """The weights that an action asks for. They hold what cannot be traded today."""
 
     @abstractmethod
     def reward(self, before: Account, after: Account) -> Array: ...
@@ -96,7 +103,7 @@ class Simulator(ABC):
         """Accounts all in cash at the close of ``day``."""
         close = self.market.close[day]
         nothing = 0 * close
-        return State(day, day + 0, mark(nothing[..., :1] + self.rules.cash, nothing, close))
+        return State(day, day + 0, mark(total(nothing) + self.rules.cash, nothing, close))
 
     def limit(self, state: State, targets: Array) -> Array:
         """Apply the cap on any one weight, and hold what cannot be traded today."""
@@ -132,7 +139,10 @@ class Simulator(ABC):
         return State(tomorrow, state.first_day, settlement.account), settlement
 
     def step(self, state: State, action: Array) -> tuple[State, Settlement]:
-        return self.fill(state, self.orders(state, self.limit(state, self.targets(state, action))))
+        targets = self.targets(state, action)
+        if self.rules.max_weight < 1:
+            targets = self.limit(state, targets)
+        return self.fill(state, self.orders(state, targets))
 
     def run(self, strategy: Strategy, state: State, steps: int) -> Iterator[Decision]:
         """Follow a strategy for some days."""

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from sb3_semioffline.envs.account import TINY, Account, positive, total
 from sb3_semioffline.envs.batched import Infos
 from sb3_semioffline.envs.market_env import MarketEnv, MarketVecEnv
-from sb3_semioffline.envs.simulator import Simulator, State
+from sb3_semioffline.envs.simulator import Simulator, State, side_by_side
 from sb3_semioffline.errors import check_choice, check_range
-from sb3_semioffline.market.market import Array
+from sb3_semioffline.market.market import Array, rows
 
 OBSERVATION_LIMIT = 100.0  # of logarithms, so never reached
 
@@ -56,15 +56,14 @@ class TradingSimulator(Simulator):
 
     def observe(self, state: State) -> np.ndarray:
         account, close = state.account, self.market.close
-        indicators = self.market.indicators[state.day][..., :-1]
-        parts = [
+        indicators = rows(self.market.indicators, state.day)[..., :-1]
+        return side_by_side(
             np.log(close[state.day] / close[state.first_day]) * self._listed[state.first_day],
             np.log(account.wealth / self.rules.cash + TINY),
             account.weights,
             account.cash / (account.wealth + TINY),
             indicators.reshape(*indicators.shape[:-2], -1),
-        ]
-        return np.concatenate(parts, axis=-1, dtype=np.float32)
+        )
 
     @cached_property
     def _listed(self) -> np.ndarray:
@@ -72,10 +71,9 @@ class TradingSimulator(Simulator):
         return np.ascontiguousarray(self.market.prices.close.notna().cummax())
 
     def targets(self, state: State, action: Array) -> Array:
-        if self.action == "grid":
-            action = self.grid[action]
+        action = (self.grid[action] if self.action == "grid" else action) * self.market.tradable[state.day]
         account, buys = state.account, positive(action)
-        spend = account.cash / (account.wealth + TINY) / np.maximum(total(buys), 1.0)
+        spend = account.cash / (account.wealth + TINY) / (1 + positive(total(buys) - 1))
         return account.weights * (1 + (action - buys)) + buys * spend
 
     def reward(self, before: Account, after: Account) -> Array:

@@ -48,7 +48,7 @@ def make_orders(
     if outside := sorted(shares.keys() - set(tickers[listed])):
         notes.append(f"Outside the model's universe, and left alone: {', '.join(outside)}.")
     held, unit = np.array([shares.get(ticker, 0.0) for ticker in tickers]) * listed, market.unit[day]
-    state = State(day, np.int64(first_day), mark(np.array([cash], dtype=float), held * unit, market.close[day]))
+    state = State(day, np.int64(first_day), mark(np.float64(cash), held * unit, market.close[day]))
     if not state.account.wealth.item() > 0:
         raise UserError("the holdings have no cash and nothing in the model's universe, so there is nothing to trade")
     if len(frozen := tickers[listed & ~market.tradable[day]]):

@@ -54,7 +54,7 @@ class Track:
 
     @property
     def wealth(self) -> np.ndarray:
-        return self.account.wealth[:, 0]
+        return self.account.wealth
 
     @cached_property
     def returns(self) -> np.ndarray:
@@ -67,7 +67,9 @@ class Track:
 
     def states(self, rows: np.ndarray) -> State:
         days = self.days.start + np.arange(len(self.days))
-        return State(days, np.full_like(days, self.days.start), self.account).rows(rows)
+        cash, shares, wealth, weights = self.account
+        batch = Account(cash[:, None], shares, wealth[:, None], weights)
+        return State(days, np.full_like(days, self.days.start), batch).rows(rows)
 
     def figures(self, risk_free: float = 0.0) -> Figures:
         trading = {"turnover": float(self.turnover.mean()), "costs": float(self.cost.sum())}

@@ -19,6 +19,11 @@ DELISTING_DAYS = 250
 INDICATOR_LIMIT = 5.0
 
 
+def rows(array: Array, day: Array) -> Array:
+    """``array[day]`` as a copy that the caller owns, at twice the speed of indexing."""
+    return array.take(day, 0) if isinstance(array, np.ndarray) else array.index_select(0, day)
+
+
 @dataclass(frozen=True, eq=False)
 class Market:
     """
@@ -63,8 +68,8 @@ class Market:
     def observe(self, day: Array, covariance: str) -> dict[str, Array]:
         """The market's part of the observation on each ``day``."""
         if covariance == "full":
-            return {"indicators": self.indicators[day], "covariance": full_covariance(self.returns, day)}
-        return {"indicators": self.indicators[day], "factors": self.factors[self.month[day]]}
+            return {"indicators": rows(self.indicators, day), "covariance": full_covariance(self.returns, day)}
+        return {"indicators": rows(self.indicators, day), "factors": rows(self.factors, self.month[day])}
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}

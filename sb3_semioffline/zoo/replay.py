@@ -40,7 +40,7 @@ def draw(agent: Track, passive: Track, row: int, label: str) -> Image.Image:
     left, top, right, bottom = BARS
     shown = np.argsort(-agent.account.weights.mean(0))[:SHOWN_ASSETS]
     names = [*(agent.simulator.market.tickers[i] for i in shown), "cash"]
-    held = [np.hstack([t.account.weights[:, shown], t.account.cash / t.account.wealth]) for t in (agent, passive)]
+    held = [np.c_[t.account.weights[:, shown], t.account.cash / t.wealth] for t in (agent, passive)]
     tallest, width = max(shares[1:].max() for shares in held), (right - left) / len(names)
     pen.text((left, top - 24), "Largest holdings, as shares of wealth", INK)
     for i, name in enumerate(names):
