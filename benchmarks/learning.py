@@ -70,7 +70,9 @@ def planted(args, folder):
         for kind in ("trend", "reversal", "noise"):
             for seed in SEEDS:
                 market, env_kwargs = bench.market(kind, seed)
-                yield {"algo": algo, "kind": kind, "seed": seed} | bench.score(market, bench.train(algo, env_kwargs, seed))
+                yield {"algo": algo, "kind": kind, "seed": seed} | bench.score(
+                    market, bench.train(algo, env_kwargs, seed)
+                )
 
 
 class Budget(BaseCallback):
@@ -90,7 +92,9 @@ def stock(args, folder):
         for algo, steps in (("sac", 400_000), ("ppo", 3_000_000)):  # more than five minutes allow
             market, env_kwargs = bench.market(kind, 0)
             hyperparams = {"n_threads": 1, "validation.n_evaluations": 40, "validation.average": 0.05}
-            config = make_config(algo, "Portfolio-v0", seed=0, n_timesteps=steps, env_kwargs=env_kwargs, hyperparams=hyperparams)
+            config = make_config(
+                algo, "Portfolio-v0", seed=0, n_timesteps=steps, env_kwargs=env_kwargs, hyperparams=hyperparams
+            )
             model = make_model(config, config.env_kwargs, "cpu", None)
             run = fit(so.Run.create(folder, config, model.env.env), model, False, watcher=Budget(300))
             yield {"algo": algo, "kind": kind, "steps": run.result["steps"]} | bench.score(market, run)
@@ -115,11 +119,15 @@ def design(args, folder):
 
 def shift(args, folder):
     for seed in range(3):
-        calm, shifted = (so.synthetic_prices(days=5000, strength=0.05, shift_day=day, seed=seed) for day in (None, 2500))
+        calm, shifted = (
+            so.synthetic_prices(days=5000, strength=0.05, shift_day=day, seed=seed) for day in (None, 2500)
+        )
         for ns, stnr in ((True, True), (True, False), (False, True), (False, False)):
             hyperparams = {"policy_kwargs": {"non_stationary": ns, "stationary": stnr}}
             env_kwargs = {"data": calm, "test_start": calm.index[2500]}
-            run = so.train("scmdp_sac", "Portfolio-v0", seed=seed, folder=folder, env_kwargs=env_kwargs, hyperparams=hyperparams)
+            run = so.train(
+                "scmdp_sac", "Portfolio-v0", seed=seed, folder=folder, env_kwargs=env_kwargs, hyperparams=hyperparams
+            )
             row = {"seed": seed, "non_stationary": ns, "stationary": stnr}
             for name, prices in (("calm", calm), ("shifted", shifted)):
                 tracks = so.backtest_runs(run, data=prices, classical=False).tracks
@@ -131,7 +139,9 @@ def shift(args, folder):
 def mean_reverting_stock(seed, days=4000, half_life=10):
     shocks = pd.Series(np.random.default_rng(seed).normal(0, 0.015, days), pd.bdate_range("2005-01-03", periods=days))
     rate = 1 - 0.5 ** (1 / half_life)
-    return (100 * np.exp(shocks.where(shocks.index > shocks.index[0], 0).ewm(alpha=rate, adjust=False).mean() / rate)).to_frame("X")
+    return (
+        100 * np.exp(shocks.where(shocks.index > shocks.index[0], 0).ewm(alpha=rate, adjust=False).mean() / rate)
+    ).to_frame("X")
 
 
 def trading(args, folder):
@@ -149,7 +159,9 @@ def trading(args, folder):
             metrics = so.backtest(run.model(), env, classical=False).metrics
             row |= {f"{span} {key}": metrics[key]["total_return"] for key in ("agent", "buy_and_hold")}
         half = np.full(n := len(run.data["tickers"]), 0.5 / n)
-        yield row | {"test half": so.backtest(lambda _, w=half: w, env, classical=False).metrics["agent"]["total_return"]}
+        yield row | {
+            "test half": so.backtest(lambda _, w=half: w, env, classical=False).metrics["agent"]["total_return"]
+        }
 
 
 if __name__ == "__main__":

@@ -85,7 +85,9 @@ def learners():
         work = f"updates/s, {gradient_steps} for each step of {n_envs} env(s)"
         for covariance in ("factors", "full"):
             settings = {"data": PRICES, "covariance": covariance}
-            config = make_config("scmdp_sac", "Portfolio-v0", hyperparams={"n_envs": n_envs, "gradient_steps": gradient_steps})
+            config = make_config(
+                "scmdp_sac", "Portfolio-v0", hyperparams={"n_envs": n_envs, "gradient_steps": gradient_steps}
+            )
             yield work, f"ours, {covariance}", updates(make_model(config, settings, "cpu", None))
             th.set_num_threads(THREADS)
             for name, cls in (("SB3 SAC", SAC), ("SBX SAC", sbx.SAC)):

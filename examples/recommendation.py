@@ -44,7 +44,9 @@ class DriftingTastes(gym.Env):
         clicks = self.appeal + self.np_random.normal(0, 0.5, ITEMS)
         self.smoothed += 0.3 * (clicks - self.smoothed)
         parts = (np.stack([clicks, self.smoothed], 1), self.covariance, np.append(layout, 0))
-        return {key: x.astype(np.float32) for key, x in zip(("indicators", "covariance", "account"), parts, strict=True)}
+        return {
+            key: x.astype(np.float32) for key, x in zip(("indicators", "covariance", "account"), parts, strict=True)
+        }
 
     def step(self, action):
         layout = np.exp(2 * action) / np.exp(2 * action).sum()

@@ -46,7 +46,9 @@ def test_every_algorithm_trains_resumes_and_replays(cli, bars_file, tmp_path, al
     hyperparams = ["validation:null" if preset == "paper" else "validation.n_evaluations:1"]
     hyperparams += ["n_steps:16"] * (algo == "ppo") + ["learning_starts:0"] * ("sac" in algo or "dqn" in algo)
     options = ["--algo", algo, "--env", env, "-f", tmp_path]
-    code, out, _ = cli("train", *options, "--preset", preset, "--data", bars_file, "-n", 16, "--hyperparams", *hyperparams)
+    code, out, _ = cli(
+        "train", *options, "--preset", preset, "--data", bars_file, "-n", 16, "--hyperparams", *hyperparams
+    )
     run = Run(tmp_path / algo / f"{env}_1")
     assert code == 0 and "10 bp" * (preset == "default") in out and run.data["test"][0] not in out
     steps = run.result["steps"]
@@ -58,14 +60,20 @@ def test_every_algorithm_trains_resumes_and_replays(cli, bars_file, tmp_path, al
 def test_backtest_writes_the_designs_files(cli, run, bars, tmp_path):
     code, out, _ = cli("backtest", run.path, "--out", tmp_path)
     assert code == 0 and "next open, 10 bp" in out and out.endswith("equal weight after costs.\n")
-    weights, targets, equity = (pd.read_csv(tmp_path / f"{name}.csv", index_col="date") for name in ("weights", "targets", "equity"))
+    weights, targets, equity = (
+        pd.read_csv(tmp_path / f"{name}.csv", index_col="date") for name in ("weights", "targets", "equity")
+    )
     assert list(weights) == list(targets) == [*run.data["tickers"], "cash"]
     assert [weights.index[0], weights.index[-1]] == run.data["test"] and weights["cash"].iloc[0] == 1
     assert (equity.iloc[0] == 1e6).all() and np.allclose(weights.sum(axis=1), 1)
 
     trades = pd.read_csv(tmp_path / "trades.csv")
     last = bars[bars["date"] == bars["date"].max()].set_index("ticker")["adj_close"]
-    wealth = 1e6 - (trades["shares"] * trades["price"] + trades["cost"]).sum() + trades.groupby("ticker")["shares"].sum() @ last
+    wealth = (
+        1e6
+        - (trades["shares"] * trades["price"] + trades["cost"]).sum()
+        + trades.groupby("ticker")["shares"].sum() @ last
+    )
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert wealth == pytest.approx(equity["agent"].iloc[-1]) == 1e6 * (1 + metrics["agent"]["total_return"])
     assert {*equity} <= {*metrics} and "Learning curves" in (tmp_path / "report.html").read_text()
@@ -111,7 +119,9 @@ def test_enjoy_records_a_market(cli, run, tmp_path):
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_no_run(cli, bars_file, tmp_path, words, message):
-    code, _, err = cli("train", "--algo", "scmdp_sac", "--env", "Portfolio-v0", "--data", bars_file, "-f", tmp_path, *words)
+    code, _, err = cli(
+        "train", "--algo", "scmdp_sac", "--env", "Portfolio-v0", "--data", bars_file, "-f", tmp_path, *words
+    )
     assert code != 0 and err.count("\n") == 1 and message in err
     assert not list(tmp_path.rglob("config.yml"))
 

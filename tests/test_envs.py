@@ -77,7 +77,9 @@ def test_share_actions_lots_and_the_cap():
     assert flat_env(max_weight=0.4).step(action_for([0.9, 0.1, 0]))[0]["account"] == pytest.approx([0.4, 0.1, 0, 0.5])
 
 
-@pytest.mark.parametrize(("fill", "delay", "field"), [("next_open", 1, "open"), ("next_close", 1, "close"), ("same_close", 0, "close")])
+@pytest.mark.parametrize(
+    ("fill", "delay", "field"), [("next_open", 1, "open"), ("next_close", 1, "close"), ("same_close", 0, "close")]
+)
 def test_fill_timing(bars, fill, delay, field):
     table = bars[bars["ticker"] == "A000"].assign(adj_close=lambda rows: rows["close"]).set_index("date")
     env = gym.make("Portfolio-v0", data=table, span="test", fill=fill)
@@ -102,7 +104,9 @@ def test_episodes_stay_within_their_span(prices):
 def test_a_suspended_asset_is_frozen_then_delisted():
     close = pd.DataFrame({"A": 10.0, "B": 20.0}, pd.bdate_range("2020-01-01", periods=700))
     close.iloc[410:, 1] = np.nan
-    env = gym.make("Portfolio-v0", data=close, span="test", test_start=close.index[400], commission=0, delisting_loss=0.3)
+    env = gym.make(
+        "Portfolio-v0", data=close, span="test", test_start=close.index[400], commission=0, delisting_loss=0.3
+    )
     result = backtest(lambda obs: [0.5, 0.5], env, classical=False)
     wealth = result.equity["agent"]
     assert wealth.iloc[258] == pytest.approx(1e6) and wealth.iloc[259] == pytest.approx(0.85e6)
@@ -151,4 +155,6 @@ def test_trading_rewards_add_up_to_the_profit_less_the_risk(prices):
     assert rewards[0].sum() == pytest.approx(env.state.account.wealth / 1e6 - 1)
     assert rewards[10] == pytest.approx(rewards[0] - 5 * rewards[0] ** 2)
     price = prices["A000"].to_numpy()
-    assert np.exp(steps[-1][0][:2]) == pytest.approx([price[env.state.day] / price[env.state.day - 60], 1 + rewards[0].sum()])
+    assert np.exp(steps[-1][0][:2]) == pytest.approx(
+        [price[env.state.day] / price[env.state.day - 60], 1 + rewards[0].sum()]
+    )

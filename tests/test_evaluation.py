@@ -21,7 +21,6 @@ def held_out(data, **settings):
     return gym.make("Portfolio-v0", data=data, span="test", **settings)
 
 
-
 def follow_trend(obs):
     scores = np.exp(obs["indicators"][:, 3].astype(float)) * obs["indicators"][:, -1]
     return scores / scores.sum()
@@ -92,7 +91,9 @@ def test_baselines_are_fitted_on_the_past(prices):
     first, second = (backtest(follow_trend, held_out(table)) for table in (prices, changed))
     assert len(first.tracks) == 9 and first.equity.iloc[:70].equals(second.equity.iloc[:70])
     year = prices.pct_change().iloc[309:561]
-    assert first.tracks["inverse_volatility"].targets[0] == pytest.approx((1 / year.std()) / (1 / year.std()).sum(), 1e-4)
+    assert first.tracks["inverse_volatility"].targets[0] == pytest.approx(
+        (1 / year.std()) / (1 / year.std()).sum(), 1e-4
+    )
     winners = (prices.iloc[539] / prices.iloc[308]).nlargest(2).index
     assert set(prices.columns[first.tracks["momentum"].targets[0] > 0]) == set(winners)
     risks = {name: (year @ first.tracks[name].targets[0]).std() for name in ("minimum_variance", "equal_weight")}
@@ -116,7 +117,9 @@ def test_degenerate_agents_are_named(prices):
         return " ".join(backtest(agent, env, classical=False).warnings)
 
     assert "saturates" in (text := said(Fixed(env, [1, -1, 1, -1, 1, -1, -1, 1]))) and "ignores its inputs" in text
-    assert "never trades after" in said(lambda obs: obs["account"][:-1] if obs["account"][:-1].any() else np.full(6, 0.1))
+    assert "never trades after" in said(
+        lambda obs: obs["account"][:-1] if obs["account"][:-1].any() else np.full(6, 0.1)
+    )
     assert "The agent" not in said(follow_trend) and "picked with hindsight" in said(follow_trend)
     with pytest.raises(UserError, match="did not return 6 weights"):
         said(lambda obs: np.ones(6))
@@ -125,7 +128,7 @@ def test_degenerate_agents_are_named(prices):
 def test_seen_days_are_labelled_in_sample(run):
     assert not backtest_runs(run, classical=False).in_sample.any()
     result = backtest_runs(run, start=run.data["validation"][0], classical=False)
-    assert result.in_sample.sum() == 112 and result.sentence.startswith("In-sample")
+    assert result.in_sample.sum() == 112 and result.sentence.startswith("Partly in-sample")
     assert f"in-sample up to {run.data['validation'][1]}" in result.heading
 
 
@@ -155,8 +158,12 @@ def test_the_audit_catches_a_strategy_that_peeks(run):
 
 def test_hostile_tickers_stay_text(tmp_path):
     names = ["<script>alert(1)</script>", "=1+1", "@SUM(A1)", "</script><img src=x onerror=alert(1)>"]
-    backtest(follow_trend, held_out(synthetic_prices(assets=4, days=400).set_axis(names, axis=1)), classical=False).save(tmp_path)
+    backtest(
+        follow_trend, held_out(synthetic_prices(assets=4, days=400).set_axis(names, axis=1)), classical=False
+    ).save(tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert "<script>alert" not in page and "<img src=x" not in page and "&lt;script&gt;alert(1)" in page
     assert not re.search(r"<(script|link|img)[^>]*(src|href)=\"(?!data:)", page.split("<script>")[0])
-    assert {"'=1+1", "'@SUM(A1)"} <= set(pd.read_csv(tmp_path / "weights.csv")) & set(pd.read_csv(tmp_path / "trades.csv")["ticker"])
+    assert {"'=1+1", "'@SUM(A1)"} <= set(pd.read_csv(tmp_path / "weights.csv")) & set(
+        pd.read_csv(tmp_path / "trades.csv")["ticker"]
+    )

@@ -70,7 +70,10 @@ def test_hindsight_holds_cash_in_a_falling_market(prices):
     falling = prices.mul(0.995 ** np.arange(len(prices)), axis=0)
     env = make_vec_env("Portfolio-v0", data=falling)
     model = Hindsight("MultiInputPolicy", env, 0.05, horizon=16, risk_aversion=0, seed=0).learn(8000)
-    assert backtest(model, gym.make("Portfolio-v0", data=falling, span="test"), classical=False).weights["cash"].mean() > 0.5
+    assert (
+        backtest(model, gym.make("Portfolio-v0", data=falling, span="test"), classical=False).weights["cash"].mean()
+        > 0.5
+    )
 
 
 def test_hindsight_trains_the_state_learners_and_reloads(prices, tmp_path):

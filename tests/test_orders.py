@@ -21,7 +21,9 @@ def test_orders_are_the_backtests(run, bars, row):
     table = orders.table.set_index("ticker")
     placed = pd.Series(result.agent.orders[row] / market.unit[result.agent.days[row]], market.tickers)
     assert orders.date == date and list(table.index) == list(today.index) and table["shares"].any()
-    assert table["target_weight"].to_numpy() == pytest.approx(result.targets.loc[date, table.index].to_numpy(), abs=1e-9)
+    assert table["target_weight"].to_numpy() == pytest.approx(
+        result.targets.loc[date, table.index].to_numpy(), abs=1e-9
+    )
     assert table["shares"].to_numpy() == pytest.approx(placed[table.index].to_numpy(), abs=1e-6)
     assert table["price"].to_numpy() == pytest.approx(today["close"].to_numpy())
     value = table["shares"] * table["price"]
@@ -30,7 +32,10 @@ def test_orders_are_the_backtests(run, bars, row):
 
 def test_lots_and_an_ensemble(bars_file, tmp_path):
     settings = {"folder": tmp_path, "n_timesteps": 1000, "hyperparams": {"validation": None, "learning_rate": 0.05}}
-    runs = [train("hindsight", "Portfolio-v0", seed=s, env_kwargs={"data": bars_file, "lot": 100}, **settings) for s in (0, 1)]
+    runs = [
+        train("hindsight", "Portfolio-v0", seed=s, env_kwargs={"data": bars_file, "lot": 100}, **settings)
+        for s in (0, 1)
+    ]
     first, second, both = (orders_for(r, {"cash": 1e6}, as_of="2002-06-03").table for r in (*runs, runs))
     assert both["shares"].any() and not (both["shares"] % 100).any()
     assert not np.allclose(first["target_weight"], second["target_weight"])

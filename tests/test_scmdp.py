@@ -204,5 +204,7 @@ def test_changed_observations_never_meet_the_market_lookup(prices):
 
 def test_the_extractor_serves_other_algorithms(prices):
     policy_kwargs = {"features_extractor_class": StateLearners}
-    model = PPO("MultiInputPolicy", make_vec_env("Portfolio-v0", 2, data=prices), n_steps=32, policy_kwargs=policy_kwargs)
+    model = PPO(
+        "MultiInputPolicy", make_vec_env("Portfolio-v0", 2, data=prices), n_steps=32, policy_kwargs=policy_kwargs
+    )
     assert model.learn(64).predict(model.env.reset())[0].shape == (2, 8)

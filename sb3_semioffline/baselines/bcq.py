@@ -91,7 +91,7 @@ class BCQSAC(OfflineSAC):
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MultiInputPolicy": BCQPolicy}
-    actor: PerturbedActor
+    actor: PerturbedActor  # type: ignore[assignment]
 
     def __init__(self, *args: Any, n_candidates: int = 3, **kwargs: Any):
         self.n_candidates = n_candidates

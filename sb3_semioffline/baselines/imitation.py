@@ -32,13 +32,14 @@ class ImitationPolicy(BasePolicy):
         width: int = 32,
         n_heads: int = 2,
         n_layers: int = 1,
+        optimizer_class: Any = th.optim.Adam,
     ):
         super().__init__(observation_space, action_space, squash_output=True)
         _, k = observation_space["indicators"].shape  # type: ignore[misc]
         self.embed, self.head = nn.Linear(k + N_RISK, width), nn.Linear(width, 1)
         layer = nn.TransformerEncoderLayer(width, n_heads, 2 * width, dropout=0.0, batch_first=True)
         self.transformer = nn.TransformerEncoder(layer, n_layers, enable_nested_tensor=False)
-        self.optimizer = th.optim.Adam(self.parameters(), lr_schedule(1))
+        self.optimizer = optimizer_class(self.parameters(), lr=lr_schedule(1))
 
     def forward(self, obs: Observation) -> th.Tensor:
         """A logit for each asset."""

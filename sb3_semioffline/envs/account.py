@@ -105,7 +105,7 @@ def namespace(array: Array) -> Any:
 
 def positive(values: Array) -> Array:
     if isinstance(values, float):
-        return max(values, 0.0)
+        return 0.0 if values < 0 else values
     return np.maximum(values, 0.0) if isinstance(values, np.ndarray) else values.clamp(min=0)
 
 

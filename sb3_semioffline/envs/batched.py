@@ -1,5 +1,6 @@
 """What every natively batched env shares, and the function that makes one."""
 
+import inspect
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
@@ -100,6 +102,18 @@ class BatchedEnv(VecEnv):
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
 
 
+def make_env(env_id: str, **env_kwargs: Any) -> Any:
+    """One of this package's envs, without gymnasium's wrappers, and with a plain error for an unknown setting."""
+    check_choice("env", env_id, ENVS)
+    spec = gym.spec(env_id)
+    env_class = load_env_creator(str(spec.entry_point))
+    known = inspect.signature(env_class).parameters
+    if "settings" not in known:  # an env that takes **settings checks them itself
+        for name in env_kwargs:
+            check_choice("env setting", name, known)
+    return env_class(**spec.kwargs | env_kwargs)
+
+
 def make_vec_env(env_id: str, n_envs: int = 1, seed: int | None = None, **env_kwargs: Any) -> BatchedEnv:
     """
     Make a natively batched SB3 ``VecEnv``.
@@ -109,10 +123,8 @@ def make_vec_env(env_id: str, n_envs: int = 1, seed: int | None = None, **env_kw
     :param seed: Seeds the first reset
     :param env_kwargs: The settings that ``gym.make`` takes for this env
     """
-    check_choice("env", env_id, ENVS)
     check_range("n_envs", n_envs, 1)
-    env: Any = gym.make(env_id, disable_env_checker=True, **env_kwargs).unwrapped
-    batch = env.batched(n_envs)
+    batch = make_env(env_id, **env_kwargs).batched(n_envs)
     if seed is not None:
         batch.seed(seed)
     return batch

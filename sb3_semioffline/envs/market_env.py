@@ -60,7 +60,7 @@ class MarketEnv(gym.Env):
         for name in settings:
             check_choice("env setting", name, sorted(names))
         check_choice("span", span, Spans._fields)
-        self.market_spec = MarketSpec(**{"universe": self.default_universe} | pick(MarketSpec, settings))
+        self.market_spec = MarketSpec(**pick(MarketSpec, {"universe": self.default_universe, **settings}))
         prices, self.spans = self.market_spec.prepare()
         self.simulator = self.make_simulator(prices, settings)
         self.market = self.simulator.market

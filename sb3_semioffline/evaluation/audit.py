@@ -31,10 +31,11 @@ def check_decisions(make: Callable[[Prices], tuple[Simulator, Strategy]], prices
             if name != "factors" and (theirs := other.market.arrays().get(name)) is not None
         )
         stretch = range(max(day - LEAD_IN, 0), day + 1)
-        targets = (Track.follow(*pair, stretch).targets for pair in ((simulator, strategy), (other, other_strategy)))
+        before = Track.follow(simulator, strategy, stretch).targets
+        same = np.array_equal(before, Track.follow(other, other_strategy, stretch).targets)
         after = f"prices after {prices.dates[day]:%Y-%m-%d}"
         checks.append(Check(inputs, f"changing {after} changes no input up to that day"))
-        checks.append(Check(np.array_equal(*targets), f"changing {after} changes no target weight up to that day"))
+        checks.append(Check(same, f"changing {after} changes no target weight up to that day"))
     return checks
 
 

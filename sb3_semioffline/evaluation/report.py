@@ -60,6 +60,7 @@ def weight_chart(weights: pd.DataFrame) -> Chart:
 def history_charts(result: Backtest) -> list[Chart]:
     equity, agent, dates = result.equity, result.agent, result.agent.dates
     pair = ["agent", "equal_weight"]
+    drawn = [name for name in equity if name in pair or result.tracks[name] is not result.tracks["equal_weight"]]
     charts = []
     if isinstance(agent.simulator, TradingSimulator):
         pair = ["agent", "buy_and_hold"]
@@ -76,7 +77,7 @@ def history_charts(result: Backtest) -> list[Chart]:
     turnover = [trace(name, pd.Series(result.tracks[name].turnover, dates[1:]).iloc[1:]) for name in pair]
     costs = [trace(name, pd.Series(result.tracks[name].cost.sum(1).cumsum(), dates[1:])) for name in pair]
     return [
-        chart("Wealth", [trace(name, equity[name]) for name in equity], type="log"),
+        chart("Wealth", [trace(name, equity[name]) for name in drawn], type="log"),
         *charts,
         chart("Drawdown", drawdowns, tickformat=".0%"),
         weight_chart(result.weights),

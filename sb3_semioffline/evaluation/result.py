@@ -104,7 +104,9 @@ class Backtest:
     @property
     def sentence(self) -> str:
         finding = {"better": "is better than", "worse": "is worse than"}.get(self.verdict, f"{self.verdict} from")
-        scope = "In-sample, which proves nothing, the" if self.in_sample.any() else "The"
+        scope = "The"
+        if self.in_sample.any():
+            scope = f"{'In-sample' if self.in_sample.all() else 'Partly in-sample'}, which proves nothing, the"
         return f"{scope} agent {finding} equal weight after costs."
 
     def findings(self) -> list[str]:

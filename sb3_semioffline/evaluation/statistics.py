@@ -43,7 +43,7 @@ def compare(agent: np.ndarray, benchmark: np.ndarray, days_a_year: int, risk_fre
     from arch.bootstrap import CircularBlockBootstrap
 
     bootstrap = CircularBlockBootstrap(round(len(agent) ** (1 / 3)), agent, benchmark, seed=0)
-    low, high = np.quantile(bootstrap.apply(difference, RESAMPLES), [0.025, 0.975])  # type: ignore[arg-type]
+    low, high = np.quantile(bootstrap.apply(difference, RESAMPLES), [0.025, 0.975])
     return Comparison(difference(agent, benchmark), (float(low), float(high)))
 
 

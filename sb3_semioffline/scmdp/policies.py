@@ -129,6 +129,7 @@ class AssetPolicy(BasePolicy):
         latent_dim: int = 4,
         non_stationary: bool = True,
         stationary: bool = True,
+        optimizer_class: type[th.optim.Optimizer] = th.optim.AdamW,
     ):
         super().__init__(
             observation_space,
@@ -140,7 +141,7 @@ class AssetPolicy(BasePolicy):
                 "non_stationary": non_stationary,
                 "stationary": stationary,
             },
-            optimizer_class=th.optim.AdamW,
+            optimizer_class=optimizer_class,
             optimizer_kwargs={"weight_decay": weight_decay, "fused": True},
             squash_output=True,
         )

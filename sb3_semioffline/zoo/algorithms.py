@@ -100,21 +100,31 @@ def schedule(name: str, value: Any) -> Any:
     return value
 
 
-def build_model(algo: str, policy: str, env: Any, hyperparams: dict[str, Any], **run_settings: Any) -> Any:
-    """Construct an algorithm from plain values. Nothing in them is evaluated or imported."""
+def build_model(
+    algo: str, policy: str, env: Any, hyperparams: dict[str, Any], *, learns: bool = True, **run_settings: Any
+) -> Any:
+    """
+    Construct an algorithm from plain values. Nothing in them is evaluated or imported.
+
+    :param learns: False leaves out the replay and the optimisers, the first of which takes torch a second to load
+    """
     from torch import nn
 
     from sb3_semioffline.scmdp.buffer import MarketReplayBuffer, simulator_of
 
     kwargs = resolve_hyperparams(algo, policy, hyperparams)
     policy_kwargs = kwargs["policy_kwargs"]
+    if not learns:
+        kwargs |= {name: 1 for name in ("buffer_size", "ent_coef") if name in kwargs}
+        kwargs |= {"batch_size": kwargs["n_steps"]} if algo == "ppo" else {}  # or it warns of a short rollout
+        policy_kwargs["optimizer_class"] = lambda *_, **__: None
     if "activation_fn" in policy_kwargs:
         activation = str(policy_kwargs["activation_fn"]).removeprefix("nn.")
         check_choice("activation_fn", activation, ACTIVATIONS)
         policy_kwargs["activation_fn"] = getattr(nn, activation)
     if isinstance(kwargs.get("train_freq"), list):
         kwargs["train_freq"] = tuple(kwargs["train_freq"])
-    compact_replay = algo in ("sac", "tqc") and simulator_of(env) is not None
+    compact_replay = learns and algo in ("sac", "tqc") and simulator_of(env) is not None
     if compact_replay:
         kwargs["replay_buffer_class"] = MarketReplayBuffer
     try:

@@ -67,7 +67,7 @@ def save_model(path: Path, model: BaseAlgorithm, weights: dict[str, th.Tensor] |
 
 def contents(holder: Any) -> dict[str, Any]:
     """The arrays and numbers that a replay buffer holds."""
-    kept = {}
+    kept: dict[str, Any] = {}
     for name, value in (holder if isinstance(holder, dict) else vars(holder)).items():
         if isinstance(value, np.ndarray | th.Tensor):
             kept[name] = th.as_tensor(value)

@@ -96,7 +96,7 @@ def make_config(
         algo=algo,
         env=env,
         preset=preset,
-        seed=int(seed),  # type: ignore[arg-type]
+        seed=int(seed),
         n_timesteps=int(counts["n_timesteps"]),
         n_envs=int(counts["n_envs"]),
         n_threads=counts["n_threads"] and int(counts["n_threads"]),

@@ -53,14 +53,13 @@ def draw(agent: Track, passive: Track, row: int, label: str) -> Image.Image:
     return image
 
 
-def replay(
-    run: Run, rules: dict[str, Any], *, label: str, render: bool, record: str | Path | None
-) -> dict[str, Any]:
+def replay(run: Run, rules: dict[str, Any], *, label: str, render: bool, record: str | Path | None) -> dict[str, Any]:
     """Show the replay in a window or record it, and return its dates and total returns."""
     check_gif_name(record)
     team = Team.assemble([run], [run.prices], rules=rules)
     days, simulator = span_of(team, None, None), team.simulator
-    agent, passive = (Track.follow(simulator, s, days) for s in (*team.agents.values(), buy_and_hold(simulator)))
+    (strategy,) = team.agents.values()
+    agent, passive = Track.follow(simulator, strategy, days), Track.follow(simulator, buy_and_hold(simulator), days)
     rows = np.unique(np.linspace(1, len(days) - 1, FRAMES).astype(int))
     frames = (draw(agent, passive, row, label) for row in rows)
     if record is not None:

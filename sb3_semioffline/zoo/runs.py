@@ -18,8 +18,11 @@ import yaml
 
 import sb3_semioffline
 from sb3_semioffline import MARKET_ENVS
+from sb3_semioffline.envs.batched import make_env
 from sb3_semioffline.envs.market_env import MarketEnv
+from sb3_semioffline.envs.portfolio import PortfolioEnv
 from sb3_semioffline.envs.simulator import Simulator
+from sb3_semioffline.envs.trading import TradingEnv
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.files import write_text
 from sb3_semioffline.market.prices import Prices
@@ -77,7 +80,7 @@ class Run:
         if missing := [field.name for field in fields(Config) if field.name not in stored]:
             raise UserError(f"{self.path / 'config.yml'} lacks {', '.join(missing)}")
         self.config = Config(**{field.name: stored[field.name] for field in fields(Config)})
-        check_choice("env", self.config.env, sb3_semioffline.ENVS)  # gymnasium imports a module named in an id
+        check_choice("env", self.config.env, sb3_semioffline.ENVS)
         self.data: dict[str, Any] = stored.get("data") or {}
         self._stored = stored
 
@@ -172,8 +175,8 @@ class Run:
 
     def simulator(self, prices: Prices, **changes: Any) -> Simulator:
         """The run's way of trading, on any prices."""
-        env_class = gym.envs.registration.load_env_creator(str(gym.spec(self.config.env).entry_point))
-        return env_class.make_simulator(prices, self.config.env_kwargs | changes)  # type: ignore[attr-defined]
+        env_class = TradingEnv if self.config.env == "Trading-v0" else PortfolioEnv
+        return env_class.make_simulator(prices, self.config.env_kwargs | changes)
 
     def model(self, simulator: Simulator | None = None, device: str = "cpu") -> Any:
         """The kept model, for acting. With a ``simulator`` it is sized to that one's assets."""
@@ -182,9 +185,8 @@ class Run:
             raise UserError(f"{self.path} has no model yet; continue it with train --resume {self.path}")
         if simulator is None and config.env in MARKET_ENVS:
             simulator = self.simulator(self.prices)
-        env = Spaces(simulator or gym.make(config.env, **config.env_kwargs))
-        hyperparams = config.hyperparams | ({"buffer_size": 1} if "buffer_size" in config.hyperparams else {})
-        model = build_model(config.algo, config.policy, env, hyperparams, device=device)
+        env = Spaces(simulator or make_env(config.env, **config.env_kwargs))
+        model = build_model(config.algo, config.policy, env, config.hyperparams, learns=False, device=device)
         try:
             model.policy.load_state_dict(read_zip(path, device)[0]["policy"])
         except (RuntimeError, KeyError) as error:

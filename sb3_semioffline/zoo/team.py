@@ -36,6 +36,7 @@ def count_trials(runs: Sequence[Run]) -> int:
     """The runs on the same tickers in these runs' log folders, whatever their algorithm."""
     folders = {run.path.resolve().parent.parent for run in runs}
     tickers = yaml.safe_dump({"data": {"tickers": runs[0].data["tickers"]}}, allow_unicode=True).removeprefix("data:")
+    tickers += "  late_listings"  # the next key, so that a longer list does not match
     paths = {path for folder in folders for path in folder.glob("*/*-v0_*/config.yml")}
     paths |= {run.path.resolve() / "config.yml" for run in runs}
     return max(sum(tickers.encode() in path.read_bytes() for path in paths), len(runs))

@@ -68,7 +68,7 @@ def make_model(config: Config, env_kwargs: dict[str, Any], device: str, tensorbo
     if config.n_threads:
         th.set_num_threads(config.n_threads)
     env = make_vec_env(config.env, config.n_envs, **env_kwargs)
-    settings = {"seed": config.seed, "device": device, "tensorboard_log": tensorboard_log}
+    settings: dict[str, Any] = {"seed": config.seed, "device": device, "tensorboard_log": tensorboard_log}
     return build_model(config.algo, config.policy, env, config.hyperparams, **settings)
 
 

@@ -129,7 +129,7 @@ def orders_for(
     orders = make_orders(simulator, ensemble(list(team.agents.values())), shares, cash, first)
     if isinstance(simulator, TradingSimulator) and not 0.25 < orders.wealth / simulator.rules.cash < 4:
         notes.append(
-            f"This agent reads wealth against its starting cash of {simulator.rules.cash:,.0f}; train with cash set to yours."
+            f"This agent sees wealth against a start of {simulator.rules.cash:,.0f}; train with cash set to yours."
         )
     return replace(orders, notes=notes + orders.notes)
 

@@ -73,7 +73,7 @@ class Planner:
     def job(self, cell: Cell, seed: int, fold: int, searched: dict[str, Any]) -> Job:
         settings = {name: getattr(cell, name) for name in ("preset", "n_timesteps", "env_kwargs")}
         config = make_config(cell.algo, cell.env, seed=seed, hyperparams=cell.hyperparams | searched, **settings)
-        prices, folds = self._market(MarketSpec(**{"universe": cell.env} | pick(MarketSpec, config.env_kwargs)))
+        prices, folds = self._market(MarketSpec(cell.env, **pick(MarketSpec, config.env_kwargs)))
         env_kwargs = config.env_kwargs | folds[fold] | {"data": None, "tickers": prices.tickers, "coverage": 0}
         return Job(replace(config, env_kwargs=env_kwargs, n_threads=1), prices, cell.values)
 
