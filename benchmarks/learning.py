@@ -2,7 +2,7 @@
 What the learners find in markets with a known edge: python benchmarks/learning.py PART [--planted FILE]
 
 planted  both learners on the trend, reversal and noise markets of an outside scorer, planted.py
-stock    SB3's SAC and PPO on its trend and reversal markets, for five minutes each
+stock    SB3's SAC and PPO on its trend market (or --kinds), for five minutes each
 design   one design choice changed at a time, on the market seeds that are used for tuning
 shift    each state learner against raw inputs, when volatility and correlations change in the test span
 trading  DQN on a mean-reverting stock, and on the files in --markets
@@ -88,7 +88,7 @@ class Budget(BaseCallback):
 
 def stock(args, folder):
     bench = Planted(args.planted, folder)
-    for kind in ("trend", "reversal"):
+    for kind in args.kinds:
         for algo, steps in (("sac", 400_000), ("ppo", 3_000_000)):  # more than five minutes allow
             market, env_kwargs = bench.market(kind, 0)
             hyperparams = {"n_threads": 1, "validation.n_evaluations": 40, "validation.average": 0.05}
@@ -169,6 +169,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--planted", default="../shared/planted.py")
+    parser.add_argument("--kinds", nargs="+", default=["trend"])
     parser.add_argument("--markets", default="../shared/markets")
     args = parser.parse_args()
     with TemporaryDirectory() as folder:

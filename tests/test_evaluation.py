@@ -167,3 +167,10 @@ def test_hostile_tickers_stay_text(tmp_path):
     assert {"'=1+1", "'@SUM(A1)"} <= set(pd.read_csv(tmp_path / "weights.csv")) & set(
         pd.read_csv(tmp_path / "trades.csv")["ticker"]
     )
+
+
+def test_a_model_remembers_what_it_saw_and_a_short_file_warms_up(run, bars):
+    earlier = held_out(bars, test_start=run.data["validation"][0])
+    assert backtest(run.model(), earlier, classical=False).in_sample.sum() == 112
+    result = backtest_runs(run, data=bars[bars["date"] >= "2001-12-03"], classical=False)
+    assert result.agent.days.start == 149 and any("need 149 days" in warning for warning in result.warnings)

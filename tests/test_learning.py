@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+from stable_baselines3 import PPO
 
 from sb3_semioffline import (
     SCMDPSAC,
@@ -101,3 +102,20 @@ def test_keep_best_keeps_the_best_score_and_shrinks_by_the_evidence(prices, monk
     assert model.actor.trust == 0.25 and keep_best.best["step"] == 80
     with pytest.raises(UserError, match="test span"):
         KeepBest(make_vec_env("Portfolio-v0", data=prices, span="test"))
+
+
+def test_keep_best_and_trust_do_not_carry_over_to_the_next_training(prices):
+    keep_best = KeepBest(make_vec_env("Portfolio-v0", data=prices, span="validation"), 1, evidence=100)
+    env = make_vec_env("Portfolio-v0", data=prices)
+    first, second = (Hindsight("MultiInputPolicy", env, seed=s).learn(n, keep_best) for s, n in ((0, 2000), (1, 1)))
+    assert keep_best.best["step"] == 512 and not th.equal(
+        first.policy.actor.body[0].weight, second.policy.actor.body[0].weight
+    )
+    assert not second.predict(env.reset())[0].any() and second.learn(1).predict(env.reset())[0].any()
+
+
+def test_ppos_last_update_is_kept(prices):
+    model = PPO("MultiInputPolicy", make_vec_env("Portfolio-v0", data=prices), n_steps=64, seed=0)
+    keep_best = KeepBest(make_vec_env("Portfolio-v0", data=prices, span="validation"), 1, average=0)
+    model.learn(64, keep_best)
+    assert all(th.allclose(keep_best.averaged[name], weights) for name, weights in keep_best.last.items())

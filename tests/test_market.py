@@ -56,7 +56,7 @@ def test_nothing_known_on_a_day_depends_on_later_prices(bars, day):
     prices = replace(prices, extras={"size": prices.volume * prices.close})
     market = build_market(prices)
     for other in map(build_market, (change_future(prices, day), prices.between(None, prices.dates[day]))):
-        for name in ("close", "open", "unit", "tradable", "indicators"):
+        for name in ("close", "open", "unit", "tradable", "active", "indicators"):
             assert np.array_equal(getattr(market, name)[: day + 1], getattr(other, name)[: day + 1]), name
         for covariance in ("factors", "full"):
             ours, theirs = (m.observe(np.arange(day + 1), covariance) for m in (market, other))
@@ -80,7 +80,7 @@ def test_the_market_is_shared_and_read_only(prices):
 
 
 def test_gaps_follow_the_index_for_features_but_are_frozen_for_the_account():
-    dates = pd.bdate_range("2020-01-01", periods=4)
+    dates = pd.bdate_range("2020-01-06", periods=4)
     close = pd.DataFrame({"A": [10, np.nan, np.nan, 12], "B": [5, 5.5, 5.5, 5]}, dates)
     market = build_market(Prices(close, close, index=pd.Series([100, 102, 51, 51], dates)))
     assert market.returns[:, 0] == pytest.approx([0, 0.02, -0.5, 12 / 5.1 - 1])

@@ -141,7 +141,7 @@ def test_a_delisted_member_is_named_and_a_users_ticker_refused(server):
         prices = load_prices(None, "Nasdaq-v0")
         assert prices.tickers == list("ACD")
         assert "Yahoo no longer has B (left out)" in prices.notes
-        assert prices.dates[-1] == pd.Timestamp("2021-12-30")
+        assert prices.dates[-1] == pd.Timestamp("2022-01-14")  # past the test span, for orders
         np.testing.assert_allclose(prices.index, prices.close["A"])
     assert not server.asked
     with pytest.raises(UserError, match="Yahoo has no prices for B"):

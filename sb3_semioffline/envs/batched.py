@@ -124,7 +124,7 @@ def make_vec_env(env_id: str, n_envs: int = 1, seed: int | None = None, **env_kw
     :param env_kwargs: The settings that ``gym.make`` takes for this env
     """
     check_range("n_envs", n_envs, 1)
-    batch = make_env(env_id, **env_kwargs).batched(n_envs)
+    batch = make_env(env_id, **env_kwargs).batched(int(n_envs))
     if seed is not None:
         batch.seed(seed)
     return batch

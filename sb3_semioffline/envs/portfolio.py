@@ -63,12 +63,12 @@ class PortfolioSimulator(Simulator):
     def targets(self, state: State, action: Array) -> Array:
         if self.action == "shares":
             return self._trade_shares(state, action)
-        tradable, weights = self.market.tradable[state.day], state.account.weights
-        scores = (1 + action)[..., :-2] * tradable
+        active, weights = self.market.active[state.day], state.account.weights
+        scores = (1 + action)[..., :-2] * active
         scores = scores * scores
         scores = scores * scores
         reserve, pace = positive(entry(action, -2)), (0.5 + 0.5 * entry(action, -1)) ** 3
-        kept = weights - pace * (weights * tradable)
+        kept = weights - pace * (weights * active)
         return kept + scores * (positive(1 - total(kept)) * (1 - reserve) / (total(scores) + 1e-18))
 
     def _trade_shares(self, state: State, action: Array) -> Array:
@@ -99,7 +99,7 @@ class PortfolioEnv(MarketEnv):
 
     | key | shape | content |
     |---|---|---|
-    | `indicators` | N x K | Scale-free indicators; an asset that cannot be traded today has all zeros |
+    | `indicators` | N x K | Scale-free indicators; all zero for an asset that has not traded for ten days |
     | `factors` | N x 9 | Eight loadings and the own variance of the trailing year's covariance, or |
     | `covariance` | N x N | with `covariance="full"`, the matrix itself |
     | `account` | N + 1 | The share of wealth in each asset, then in cash |

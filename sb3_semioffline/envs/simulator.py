@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +76,7 @@ class Simulator(ABC):
 
     @abstractmethod
     def targets(self, state: State, action: Array) -> Array:
-        """The weights that an action asks for. They hold what cannot be traded today."""
+        """The weights that an action asks for. They hold the assets that are not active."""
 
     @abstractmethod
     def reward(self, before: Account, after: Account) -> Array: ...
@@ -106,11 +107,16 @@ class Simulator(ABC):
         return State(day, day + 0, mark(total(nothing) + self.rules.cash, nothing, close))
 
     def limit(self, state: State, targets: Array) -> Array:
-        """Apply the cap on any one weight, and hold what cannot be traded today."""
+        """Apply the cap on any one weight, and hold the assets that are not active."""
         xp = namespace(targets)
         if self.rules.max_weight < 1:
             targets = xp.clip(targets, None, self.rules.max_weight)
-        return xp.where(self.market.tradable[state.day], targets, state.account.weights)
+        return xp.where(self.market.active[state.day], targets, state.account.weights)
+
+    @cached_property
+    def _shares_for_one(self) -> Array:
+        """The shares that a unit of cash orders at each close: none of an asset that is not trading."""
+        return self.market.tradable / self.market.close
 
     def lot(self, day: Array) -> Array | None:
         return self.rules.lot * self.market.unit[day] if self.rules.lot else None
@@ -119,7 +125,7 @@ class Simulator(ABC):
         """The orders, in adjusted shares, that move to ``targets`` and are affordable at the day's close."""
         account, close, lot = state.account, self.market.close[state.day], self.lot(state.day)
         # The margin makes a zero target sell the last fraction of a share; sales stop at the holding.
-        orders = (targets - account.weights) * (account.wealth * (1 + 1e-15)) / close
+        orders = (targets - account.weights) * (account.wealth * (1 + 1e-15)) * self._shares_for_one[state.day]
         if lot is not None:
             orders = namespace(orders).where(targets > 0, whole_lots(orders, lot), orders)
         return affordable(account, orders, close, lot, self.rules.cost)

@@ -9,6 +9,7 @@ import pandas as pd
 from sb3_semioffline.envs.simulator import Simulator, Strategy
 from sb3_semioffline.evaluation.track import Track
 from sb3_semioffline.market.lookahead import change_future, foresight
+from sb3_semioffline.market.market import Market
 from sb3_semioffline.market.prices import Prices
 
 LEAD_IN = 40
@@ -19,17 +20,19 @@ class Check(NamedTuple):
     text: str
 
 
+def known_by(market: Market, day: int) -> dict[str, np.ndarray]:
+    rows = {"factors": market.month[day]}
+    return {name: array[: rows.get(name, day) + 1] for name, array in market.arrays().items()}
+
+
 def check_decisions(make: Callable[[Prices], tuple[Simulator, Strategy]], prices: Prices, days: range) -> list[Check]:
     """Rebuild everything from prices that differ after some day, and compare all that is known by then."""
     simulator, strategy = make(prices)
     checks = []
     for day in (days[len(days) // 3], days[2 * len(days) // 3]):
         other, other_strategy = make(change_future(prices, day))
-        inputs = all(
-            np.array_equal(ours[: day + 1], theirs[: day + 1])
-            for name, ours in simulator.market.arrays().items()
-            if name != "factors" and (theirs := other.market.arrays().get(name)) is not None
-        )
+        ours, theirs = known_by(simulator.market, day), known_by(other.market, day)
+        inputs = all(np.array_equal(ours[name], theirs[name]) for name in ours)
         stretch = range(max(day - LEAD_IN, 0), day + 1)
         before = Track.follow(simulator, strategy, stretch).targets
         same = np.array_equal(before, Track.follow(other, other_strategy, stretch).targets)

@@ -38,12 +38,12 @@ def backtest(agent: Any, env: Any, *, classical: bool = True, trials: int = 1, r
 
 
 def last_seen(brain: Any, env: MarketEnv) -> int:
-    """The first day after those that a model learned from, where it still has its training env."""
-    own = getattr(brain, "env", None)
-    if not isinstance(own, VecEnv) or not own.has_attr("spans"):
-        return 0
-    market, spans, days = (own.get_attr(name, 0)[0] for name in ("market", "spans", "days"))
-    return int(env.market.dates.searchsorted(market.dates[max(spans.validation[-1], days[-1])], side="right"))
+    """The first day after those that a model is known to have trained or validated on."""
+    dates, own = [getattr(brain, "last_seen", "1700-01-01")], getattr(brain, "env", None)
+    if isinstance(own, VecEnv) and own.has_attr("spans"):
+        market, days = (own.get_attr(name, 0)[0] for name in ("market", "days"))
+        dates.append(f"{market.dates[days[-1]]:%Y-%m-%d}")
+    return int(env.market.dates.searchsorted(max(dates), side="right"))
 
 
 def is_picked_late(env_id: str) -> bool:

@@ -57,20 +57,28 @@ class Refitted:
         self.fallbacks = 0
 
     def __call__(self, state: State) -> np.ndarray:
-        if (state.day - state.first_day) % self.period:
-            return state.account.weights
+        market, waited = self.simulator.market, (state.day - state.first_day) % self.period
+        if not waited:
+            self.scores = self.refit(state)
+        # Orders are placed again until every asset has had a day on which its own could fill.
+        placed = np.arange(state.day - waited, state.day)
+        filled = (market.tradable[placed] & market.tradable[placed + self.simulator.fill_delay]).any(0)
+        done = (filled | ~market.active[state.day - waited] | ~market.active[state.day]).all()
+        return state.account.weights if done else spread(self.simulator, state, self.scores)
+
+    def refit(self, state: State) -> np.ndarray:
         market = self.simulator.market
         returns = market.returns[max(state.day + 1 - YEAR, 1) : state.day + 1].astype(np.float64)
         scores = np.zeros(len(market.tickers))
         if len(returns) > QUARTER:
             seasoned = market.prices.close.iloc[: state.day + 2 - len(returns)].notna().any().to_numpy()
-            usable = market.tradable[state.day] & seasoned & (returns.std(0) > 1e-8)
+            usable = market.active[state.day] & seasoned & (returns.std(0) > 1e-8)
             if usable.sum() > 1:
                 scores[usable] = self.fit(returns[:, usable])
         if not scores.any():
             self.fallbacks += 1
             scores += 1
-        return spread(self.simulator, state, scores)
+        return scores
 
 
 def classical_strategies(simulator: Simulator) -> dict[str, Strategy]:

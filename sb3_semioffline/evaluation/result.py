@@ -71,7 +71,7 @@ class Backtest:
 
     @cached_property
     def comparison(self) -> Comparison:
-        year = self.agent.simulator.market.days_a_year
+        year = self.agent.days_a_year
         return compare(self.agent.returns, self.tracks["equal_weight"].returns, year, self.risk_free)
 
     @property
@@ -123,8 +123,9 @@ class Backtest:
                 f"Each run alone has a Sharpe ratio of {', '.join(f'{x:.2f}' for x in sharpes)} "
                 f"(deviation {np.std(sharpes, ddof=1):.2f})."
             )
-        if (cost := evidence["break_even_cost"]) is None:
-            lines.append("It earns more than equal weight and trades no more, so no cost would erase its lead.")
+        cost = evidence["break_even_cost"]
+        if self.agent.turnover.mean() < self.tracks["equal_weight"].turnover.mean():
+            lines.append("It trades less than equal weight, so higher costs would only favour it.")
         elif cost:
             lines.append(f"Its return matches equal weight's at a cost of {cost * 1e4:.0f} bp a trade.")
         else:
@@ -147,7 +148,7 @@ class Backtest:
             "in_sample_days": int(self.in_sample.sum()),
             "fill": simulator.fill_time,
             "cost": simulator.rules.cost,
-            "days_a_year": simulator.market.days_a_year,
+            "days_a_year": self.agent.days_a_year,
             "risk_free": self.risk_free,
         }
         verdict = {

@@ -66,11 +66,9 @@ def break_even_cost(gain: float, extra_turnover: float, cost: float) -> float | 
     """
     The cost a trade at which the same trades would no longer gain on the benchmark.
 
-    It is 0 if they lose even for free, and None if the agent is ahead and trades no more than the benchmark.
+    It is 0 if they lose even for free, and None if the agent trades less, so that costs only favour it.
 
     :param gain: The mean daily log return over the benchmark's, at ``cost``
     :param extra_turnover: The mean daily turnover over the benchmark's
     """
-    if extra_turnover <= FLAT:
-        return None if gain > 0 else 0.0
-    return max(cost + gain / extra_turnover, 0.0)
+    return None if extra_turnover < 0 else max(cost + gain / max(extra_turnover, FLAT), 0.0)

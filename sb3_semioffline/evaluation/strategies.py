@@ -13,9 +13,9 @@ from sb3_semioffline.errors import UserError
 
 
 def spread(simulator: Simulator, state: State, scores: np.ndarray) -> np.ndarray:
-    """Divide the wealth that is not frozen among today's tradable assets, in proportion to ``scores``."""
-    tradable, weights = simulator.market.tradable[state.day], state.account.weights
-    frozen, scores = weights * ~tradable, scores * tradable
+    """Divide the wealth that is not frozen among the active assets, in proportion to ``scores``."""
+    active, weights = simulator.market.active[state.day], state.account.weights
+    frozen, scores = weights * ~active, scores * active
     return frozen + scores * positive(1 - total(frozen)) / (total(scores) + 1e-300)
 
 
@@ -25,9 +25,14 @@ def equal_weight(simulator: Simulator) -> Strategy:
 
 
 def buy_and_hold(simulator: Simulator) -> Strategy:
-    """Equal weights, bought once."""
-    buy = equal_weight(simulator)
-    return lambda state: np.where(total(state.account.shares) > 0, state.account.weights, buy(state))
+    """Equal weights in the first day's assets, bought once. One whose order lapsed is bought when it can be."""
+
+    def strategy(state: State) -> np.ndarray:
+        account, active = state.account, simulator.market.active
+        unbought = active[state.first_day] & (account.shares == 0)
+        return account.weights + unbought * positive(1 - total(account.weights)) / max(unbought.sum(), 1)
+
+    return strategy
 
 
 @dataclass(frozen=True)

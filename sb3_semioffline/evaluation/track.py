@@ -53,6 +53,10 @@ class Track:
         return self.simulator.market.dates[self.days.start : self.days.stop]
 
     @property
+    def days_a_year(self) -> int:
+        return self.simulator.market.days_a_year(self.days)
+
+    @property
     def wealth(self) -> np.ndarray:
         return self.account.wealth
 
@@ -73,7 +77,7 @@ class Track:
 
     def figures(self, risk_free: float = 0.0) -> Figures:
         trading = {"turnover": float(self.turnover.mean()), "costs": float(self.cost.sum())}
-        return performance(self.returns, self.simulator.market.days_a_year, risk_free) | trading
+        return performance(self.returns, self.days_a_year, risk_free) | trading
 
     def weight_table(self, weights: np.ndarray) -> pd.DataFrame:
         table = pd.DataFrame(weights, self.dates, self.simulator.market.tickers)
@@ -112,5 +116,5 @@ def paper_windows(simulator: Simulator, strategy: Strategy, days: range) -> Figu
     starts = np.linspace(days.start, days.stop - 1 - WINDOW_DAYS, N_WINDOWS).astype(int)
     steps = simulator.run(strategy, simulator.start(starts), WINDOW_DAYS)
     returns = np.stack([step.settlement.credit.sum(1) for step in steps], axis=1)
-    windows = pd.DataFrame([performance(window, simulator.market.days_a_year) for window in returns])
+    windows = pd.DataFrame([performance(window, simulator.market.days_a_year(days)) for window in returns])
     return {name: float(windows[name].mean()) for name in ("total_return", "annual_return", "sharpe", "max_drawdown")}

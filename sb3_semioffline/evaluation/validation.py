@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_semioffline.envs.simulator import Strategy
@@ -64,8 +66,15 @@ class KeepBest(BaseCallback):
         self.averaged: dict[str, th.Tensor] = {}
         self.last: dict[str, th.Tensor] = {}  # the weights that training ended with
 
+    def init_callback(self, model: BaseAlgorithm) -> None:
+        if getattr(self, "model", model) is not model or not model.num_timesteps:  # a new run, and not a resumed one
+            self.best, self.averaged = {}, {}
+        super().init_callback(model)
+        if self.env.has_attr("spans"):  # saved with the model, so that a backtest can label the days that it saw
+            market, days = (self.env.get_attr(name, 0)[0] for name in ("market", "days"))
+            vars(model)["last_seen"] = f"{market.dates[days[-1]]:%Y-%m-%d}"
+
     def _on_training_start(self) -> None:
-        self._set_trust(self.model.policy, 1.0)
         self._candidate = deepcopy(self.model.policy)
         if self.averaged:
             self._candidate.load_state_dict(self.averaged)
@@ -74,18 +83,23 @@ class KeepBest(BaseCallback):
         self._floats = [list(side) for side in zip(*(p for p in pairs if p[0].is_floating_point()), strict=True)]
         self._previous = self._scored = self.model.num_timesteps
 
+    def _advance_average(self, steps: int) -> None:
+        # Early on the average looks back less far, so that it forgets the untrained weights.
+        memory = min(self.average * self.model._total_timesteps, self.num_timesteps / 3)
+        th._foreach_lerp_(*self._floats, min(steps / max(memory, 1), 1.0))  # type: ignore[call-overload]
+
     def _on_step(self) -> bool:
         now, total = self.num_timesteps, self.model._total_timesteps
-        # Early on the average looks back less far, so that it forgets the untrained weights.
-        memory = min(self.average * total, now / 3)
-        th._foreach_lerp_(*self._floats, min((now - self._previous) / max(memory, 1), 1.0))  # type: ignore[call-overload]
+        self._advance_average(now - self._previous)
         self._previous = now
         if now * self.n_evaluations // total > self._scored * self.n_evaluations // total:
             self._evaluate()
         return self.stop_at is None or self.best.get("score", -np.inf) < self.stop_at
 
     def _on_training_end(self) -> None:
-        if not self.best:
+        if on_policy := isinstance(self.model, OnPolicyAlgorithm):  # its last update follows its last step
+            self._advance_average(self.model.n_steps * self.model.n_envs)  # type: ignore[attr-defined]
+        if on_policy or not self.best:
             self._evaluate()
         self.last = deepcopy(self.model.policy.state_dict())
         self.model.policy.load_state_dict(self.best["weights"])
@@ -99,7 +113,8 @@ class KeepBest(BaseCallback):
             result = self._score_portfolio()
         if result["score"] >= self.best.get("score", -np.inf):
             kept = deepcopy(self._candidate)
-            self._set_trust(kept, result.get("trust", 1.0))
+            if isinstance(kept, AssetPolicy):
+                kept.actor.trust.fill_(result.get("trust", 1.0))
             self.best = result | {"step": self.num_timesteps, "weights": kept.state_dict()}
         for name, value in result.items():
             self.logger.record(f"validation/{name}", value)
@@ -111,7 +126,7 @@ class KeepBest(BaseCallback):
     def _score_portfolio(self) -> dict[str, float]:
         assert self.simulator is not None
         excess = self._returns(Agent(self.simulator, self._candidate)) - self._passive_returns
-        year = self.simulator.market.days_a_year
+        year = self.simulator.market.days_a_year(self.env.get_attr("days", 0)[0])
         t = float(excess.mean() / (excess.std() + 1e-12) * len(excess) ** 0.5)
         result = {"excess": float(year * excess.mean()), "t": t}
         result["score"] = result["excess"] - float(0.5 * self.risk_aversion * year * excess.var())
@@ -136,8 +151,3 @@ class KeepBest(BaseCallback):
         steps = (len(days) - 1) // windows
         state = self.simulator.start(days[-1] - steps * np.arange(windows, 0, -1))
         return np.concatenate([step.settlement.credit.sum(1) for step in self.simulator.run(strategy, state, steps)])
-
-    @staticmethod
-    def _set_trust(policy: th.nn.Module, trust: float) -> None:
-        if isinstance(policy, AssetPolicy):
-            policy.actor.trust.fill_(trust)

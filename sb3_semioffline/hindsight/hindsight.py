@@ -75,6 +75,10 @@ class Hindsight(MarketAlgorithm):
         self.risk_aversion, self.shrinkage, self.beta = risk_aversion, shrinkage, beta
         super().__init__(policy, env, learning_rate, **kwargs)
 
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+        self.policy.actor.trust.fill_(1)  # an earlier validation may have lowered it
+        return super()._setup_learn(*args, **kwargs)
+
     def batches(self) -> Iterator[tuple[int, dict[str, th.Tensor]]]:
         simulator, span = training_market(self.env)
         if simulator.action != "weights":
@@ -108,8 +112,7 @@ class Hindsight(MarketAlgorithm):
         for action in actions.double().unflatten(0, (horizon, -1)):
             state, _ = simulator.step(state, action)
             wealth.append(state.account.wealth)
-        tradable = market.tradable[days]
-        passive = (market.returns[days + 1] * tradable).sum(1) / tradable.sum(1).clamp(min=1)
+        passive = market.equal_weights(days)[1].sum(1)
         excess = (th.stack(wealth[1:]) / th.stack(wealth[:-1]) - 1).flatten() - passive
         size = actions[:, :-2].square().mean() + actions[:, -2:].square().mean()
         utility = excess.mean() - 0.5 * self.risk_aversion * excess.square().mean() - self.shrinkage * size

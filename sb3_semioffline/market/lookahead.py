@@ -43,8 +43,11 @@ def causal_feature(name: str, feature: Feature, prices: Prices) -> pd.DataFrame:
     if not known.size:
         raise UserError(f"feature {name!r} has no values on {prices.source}")
     days = len(prices.dates)
-    # Neighbouring cuts catch features that look ahead only to the end of a week or a month.
-    for day in (days // 3, days // 2, days // 2 + 1, 3 * days // 4, days - 2):
+    # Neighbouring cuts catch features that look ahead only to the end of a week or a month, and cuts at the
+    # end of a gap catch those that fill it from the other side.
+    priced = prices.close.notna().to_numpy()
+    gap_ends = (priced[1:] & ~priced[:-1]).any(1).nonzero()[0]
+    for day in {days // 3, days // 2, days // 2 + 1, 3 * days // 4, days - 2, *gap_ends[:: len(gap_ends) // 4 + 1]}:
         for other in (change_future(prices, day), prices.between(None, prices.dates[day])):
             past = evaluate(name, feature, other).iloc[: day + 1]
             same = np.isclose(past, values.iloc[: day + 1], 1e-9, 1e-9 * known.mean(), equal_nan=True)

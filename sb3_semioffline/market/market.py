@@ -15,7 +15,7 @@ from sb3_semioffline.market.indicators import INDICATORS, Bars, standardise
 from sb3_semioffline.market.prices import Prices
 
 Array = Any  # a NumPy array or a torch tensor
-DELISTING_DAYS = 250
+ACTIVE_DAYS, DELISTING_DAYS = 10, 250
 INDICATOR_LIMIT = 5.0
 
 
@@ -33,9 +33,11 @@ class Market:
     :param open: Adjusted opens, and the close where there is no usable open
     :param unit: Adjusted shares per share at the source's own close
     :param tradable: Whether the asset has a price and traded freely
+    :param active: Whether it was tradable within ten days. It then keeps its place in a portfolio, so that a
+        weekend, a holiday or a missing row does not hand its share to the others
     :param delisted: 1 on the day that an asset without prices turns into cash; None if none does
     :param returns: Daily returns, with gaps filled from the index
-    :param indicators: Days x assets x ``names``; all zero where the asset is not tradable
+    :param indicators: Days x assets x ``names``; all zero where the asset is not active
     :param factors: Months x assets x 9 covariance factors; ``month`` gives each day's row
     """
 
@@ -45,6 +47,7 @@ class Market:
     open: Array
     unit: Array
     tradable: Array
+    active: Array
     delisted: Array | None
     returns: Array
     indicators: Array
@@ -60,10 +63,16 @@ class Market:
     def tickers(self) -> list[str]:
         return self.prices.tickers
 
-    @property
-    def days_a_year(self) -> int:
-        """365 for a market that trades seven days a week, else 252."""
-        return 365 if (self.dates.day_of_week >= 5).mean() > 0.24 else 252
+    def days_a_year(self, days: range) -> int:
+        """365 where the market trades seven days a week over these days (at least four weeks), else 252."""
+        dates = self.dates[max(min(days.start, days.stop - 28), 0) : days.stop]
+        return 365 if len(dates) / ((dates[-1] - dates[0]).days + 1) > 0.9 else 252
+
+    def equal_weights(self, day: Array) -> tuple[Array, Array]:
+        """For a batch of days: equal weights in the active assets, and each one's gain by the next close."""
+        active = self.active[day]
+        weights = active / active.sum(-1)[..., None].clip(min=1)
+        return weights, weights * (self.close[day + 1] / self.close[day] - 1)
 
     def observe(self, day: Array, covariance: str) -> dict[str, Array]:
         """The market's part of the observation on each ``day``."""
@@ -86,6 +95,12 @@ class Market:
         return self._on_device[str(device)]
 
 
+def days_since(happened: Any) -> np.ndarray:
+    """The days since each column was last true; more than any limit here if it never was."""
+    days = np.arange(len(happened))[:, None]
+    return days - np.maximum.accumulate(np.where(happened, days, -DELISTING_DAYS - 1))
+
+
 def tradable_days(prices: Prices) -> pd.DataFrame:
     """Days with a price, less those with no volume or locked at a limit, where the data can tell."""
     tradable = prices.close.notna()
@@ -102,7 +117,10 @@ def tradable_days(prices: Prices) -> pd.DataFrame:
 
 def fill_gaps(prices: Prices) -> Bars:
     """Carry each asset through its gaps with the index, or else with the other assets' mean return."""
-    change = (prices.close / prices.close.shift() - 1).mean(axis=1)
+    priced = prices.close.notna()
+    # At a weekend, or when most assets lack a price, their exchange is shut, and the few that trade say nothing.
+    shut = (prices.dates.day_of_week >= 5) | (priced.sum(axis=1) < 0.5 * (days_since(priced) < ACTIVE_DAYS).sum(1))
+    change = (prices.close / prices.close.shift() - 1).mean(axis=1).mask(shut)
     if prices.index is not None:
         change = (prices.index / prices.index.shift() - 1).fillna(change)
     index = (1 + change.fillna(0)).cumprod()
@@ -112,14 +130,14 @@ def fill_gaps(prices: Prices) -> Bars:
 
 
 def stack_indicators(
-    bars: Bars, tradable: np.ndarray, indicators: Sequence[str], features: Sequence[pd.DataFrame]
+    bars: Bars, active: np.ndarray, indicators: Sequence[str], features: Sequence[pd.DataFrame]
 ) -> np.ndarray:
-    stacked = np.ones((*tradable.shape, len(indicators) + len(features) + 1), dtype=np.float32)
+    stacked = np.ones((*active.shape, len(indicators) + len(features) + 1), dtype=np.float32)
     for k in range(stacked.shape[-1] - 1):
         extra = k - len(indicators)
         table = INDICATORS[indicators[k]](bars) if extra < 0 else standardise(features[extra])
         stacked[..., k] = np.nan_to_num(table.to_numpy(np.float32)).clip(-INDICATOR_LIMIT, INDICATOR_LIMIT)
-    stacked[~tradable] = 0
+    stacked[~active] = 0
     return stacked
 
 
@@ -143,20 +161,19 @@ def build_market(prices: Prices, indicators: Sequence[str] = tuple(INDICATORS)) 
     close = prices.close.ffill().fillna(1.0)
     returns = (bars.close / bars.close.shift() - 1).fillna(0).to_numpy()
     factors, month = monthly_factors(returns, prices.dates)
-    days = np.arange(len(close))[:, None]
-    last_priced = np.maximum.accumulate(np.where(prices.close.notna(), days, -DELISTING_DAYS - 1))
-    delisted = days - last_priced == DELISTING_DAYS
+    active, delisted = days_since(tradable) < ACTIVE_DAYS, days_since(prices.close.notna()) == DELISTING_DAYS
     opens = close if prices.open is None else prices.open.where(prices.close.notna()).fillna(close)
     market = Market(
         prices=prices,
-        names=(*indicators, *prices.extras, "tradable"),
+        names=(*indicators, *prices.extras, "active"),
         close=np.ascontiguousarray(close),
         open=np.ascontiguousarray(opens),
         unit=np.ascontiguousarray((prices.raw_close / prices.close).ffill().fillna(1.0)),
         tradable=np.ascontiguousarray(tradable),
+        active=np.ascontiguousarray(active),
         delisted=np.ascontiguousarray(delisted, dtype=np.float64) if delisted.any() else None,
         returns=np.ascontiguousarray(returns, dtype=np.float32),
-        indicators=stack_indicators(bars, tradable, indicators, list(prices.extras.values())),
+        indicators=stack_indicators(bars, active, indicators, list(prices.extras.values())),
         factors=factors,
         month=month,
     )

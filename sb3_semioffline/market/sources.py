@@ -72,7 +72,7 @@ class _Request:
         return settle_splits(prices, self.splits, set(given.columns[given.notna().any()]))
 
 
-def _to_tickers(tickers: Sequence[str] | str | None) -> list[str] | None:
+def to_tickers(tickers: Sequence[str] | str | None) -> list[str] | None:
     if tickers is None:
         return None
     items = re.split(r"[,\s]+", str(tickers).strip()) if isinstance(tickers, str | int) else tickers
@@ -116,8 +116,7 @@ def _from_yahoo(request: _Request, universe: Universe | None, refresh: bool) -> 
     tickers = [ticker.upper() for ticker in request.tickers or universe.tickers]
     optional = {universe.index, *(() if request.tickers else tickers)}
     blocks, notes = fetch([*tickers, universe.index], optional, refresh)
-    start, end = request.start or universe.history_start, request.end or universe.end
-    request = replace(request, start=pd.Timestamp(start), end=pd.Timestamp(end))
+    request = replace(request, start=request.start or pd.Timestamp(universe.history_start))
     prices = request.build([block for block in blocks if block.tickers[0] in tickers], "Yahoo", notes)
     index = [block for block in blocks if block.tickers[0] == universe.index]
     return _with_index(prices, _Request().build(index, "Yahoo", [], True) if index else None, "on Yahoo")
@@ -182,7 +181,7 @@ def load_prices(
     first, last = _to_day("start", start), _to_day("end", end)
     if first and last and first > last:
         raise UserError(f"start ({first:%Y-%m-%d}) is after end ({last:%Y-%m-%d})")
-    request = _Request(_to_tickers(tickers), first, last, columns, date_format, decimal, splits)
+    request = _Request(to_tickers(tickers), first, last, columns, date_format, decimal, splits)
     if isinstance(data, Prices):
         prices = data.select(request.tickers) if request.tickers else data
         if (first or last) and not len((prices := prices.between(first, last)).dates):

@@ -99,12 +99,11 @@ class MarketReplayBuffer(ReplayBuffer):
 
     def rewards_of(self, day: np.ndarray, weights: np.ndarray, reward: np.ndarray, infos: list) -> np.ndarray:
         market, scale = self.simulator.market, self.simulator.reward_scale
-        n = market.tradable[day].sum(1, keepdims=True).clip(min=1)
-        equal = market.tradable[day] / n
+        n, (equal, passive) = market.active[day].sum(1, keepdims=True), market.equal_weights(day)
         credit = scale * np.array([info["credit"] for info in infos])
         credit += equal * (reward - credit.sum(1, keepdims=True))  # whatever a wrapper adds is shared
         if self.relative:
-            passive = scale * equal * market.returns[day + 1]
+            passive = scale * passive
             # The second term sums to zero. It spares an overweight asset the market's own move.
             credit -= passive + (weights - equal * weights.sum(1, keepdims=True)) * passive.sum(1, keepdims=True)
         return self.reward_scale * (n * credit if self.per_asset else credit.sum(1, keepdims=True))

@@ -122,6 +122,7 @@ class SCMDPSAC(SAC):
         self.learner_optimizer = self.policy.make_optimizer(groups, self.ns_learning_rate)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        self.actor.trust.fill_(1)  # an earlier validation may have lowered it
         buffer = self.replay_buffer
         if isinstance(buffer, MarketReplayBuffer):
             buffer.attach(self.env)

@@ -19,6 +19,7 @@ ALGORITHMS = {
     "tqc": "sb3_contrib:TQC",
     "qrdqn": "sb3_contrib:QRDQN",
 }
+TIED_TO_TICKERS = ("dqn", "sac", "ppo", "tqc", "qrdqn")  # they read the observation as one flat vector
 # The run supplies these, or they take objects, which a config file cannot hold.
 NOT_SETTINGS = {"policy", "env", "seed", "device", "verbose", "tensorboard_log", "action_noise"}
 ACTIVATIONS = ("ReLU", "Tanh", "SiLU", "ELU", "GELU", "LeakyReLU")
@@ -29,6 +30,7 @@ RANGES = {
     "gamma": (0, 1),
     "tau": (0, 1),
     "width": (2,),
+    "latent_dim": (1,),
 }
 
 
@@ -66,10 +68,12 @@ def with_defaults(kind: str, cls: type, given: Any) -> dict[str, Any]:
     for name, value in given.items():
         check_choice(kind, name, sorted(known))
         annotation = known[name].annotation
+        if annotation == float | None and value is not None:
+            annotation = float
         if annotation is bool:
             check_choice(name, value, (True, False))
         elif annotation in (int, float):
-            signed = name.endswith(("_init", "_freq", "gradient_steps"))
+            signed = name.endswith(("_init", "_freq", "gradient_steps", "stop_at"))
             check_range(name, value, *RANGES.get(name, (-1e15 if signed else 0, 1e15)))
             if annotation is int and value != int(value):
                 raise UserError(f"{name} must be a whole number, not {value!r}")

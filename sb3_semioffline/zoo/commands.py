@@ -91,12 +91,14 @@ def backtest(args: Namespace) -> None:
 
 def orders(args: Namespace) -> None:
     from sb3_semioffline.evaluation.terminal import print_orders
+    from sb3_semioffline.zoo.team import open_runs
     from sb3_semioffline.zoo.use import orders_for
 
     options = {name: getattr(args, name) for name in ("data", "tickers", "as_of")}
     result = orders_for(args.runs, args.holdings, **options, **reading(args))
     if args.out:
-        if Path(args.out).resolve() in {Path(path).resolve() for path in (args.holdings, args.data) if path}:
+        inputs = [args.holdings, args.data, *(run.config.env_kwargs["data"] for run in open_runs(args.runs))]
+        if Path(args.out).resolve() in {Path(path).resolve() for path in inputs if isinstance(path, str)}:
             raise UserError(f"--out {args.out} would overwrite an input")
         result.save(args.out)
     print_orders(result)

@@ -25,6 +25,7 @@ from sb3_semioffline.envs.simulator import Simulator
 from sb3_semioffline.envs.trading import TradingEnv
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.files import write_text
+from sb3_semioffline.market.indicators import YEAR
 from sb3_semioffline.market.prices import Prices
 from sb3_semioffline.market.spec import READING, MarketSpec
 from sb3_semioffline.zoo.algorithms import build_model
@@ -51,7 +52,8 @@ def numbered_runs(folder: str | Path, algo: str, env: str) -> dict[int, Path]:
 
 def describe_data(env: MarketEnv) -> dict[str, Any]:
     prices, dates = env.market.prices, list(env.market.dates.strftime("%Y-%m-%d"))
-    first_days = prices.close.notna().to_numpy().argmax(0)
+    priced = prices.close.notna().to_numpy()
+    first_days, days_left = priced.argmax(0), priced[::-1].argmax(0)
     return {
         "source": prices.source,
         "sha256": prices.digest(),
@@ -59,6 +61,7 @@ def describe_data(env: MarketEnv) -> dict[str, Any]:
         **{name: [dates[span[0]], dates[span[-1]]] if span else None for name, span in env.spans._asdict().items()},
         "tickers": prices.tickers,
         "late_listings": {ticker: dates[day] for ticker, day in zip(prices.tickers, first_days, strict=True) if day},
+        "early_endings": {t: dates[-1 - left] for t, left in zip(prices.tickers, days_left, strict=True) if left},
     }
 
 
@@ -115,6 +118,7 @@ class Run:
 
     def extend(self, n_timesteps: int) -> None:
         """Change the number of steps that the run trains for in all."""
+        write_text(self.path / "result.json", json.dumps(self.result | {"finished": False}))
         self.config = replace(self.config, n_timesteps=n_timesteps)
         write_config(self.path, self._stored | {"n_timesteps": n_timesteps})
 
@@ -123,6 +127,11 @@ class Run:
         """The steps done, whether the run finished, and the kept checkpoint's validation figures."""
         path = self.path / "result.json"
         return json.loads(path.read_bytes()) if path.exists() else {"steps": 0, "finished": False}
+
+    @property
+    def warm_up(self) -> int:
+        """The days of history that its indicators had before its first decision, up to a year."""
+        return min(YEAR, int(self.prices.dates.searchsorted(self.data["train"][0])))
 
     @cached_property
     def prices(self) -> Prices:
@@ -194,6 +203,8 @@ class Run:
                 f"the weights in {path} do not fit its config.yml and these assets; only scmdp_sac, hindsight and "
                 "the paper's baselines run on a universe of another size"
             ) from error
+        if self.data:
+            model.last_seen = self.data["validation"][1]
         return model
 
 

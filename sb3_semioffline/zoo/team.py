@@ -14,10 +14,10 @@ from sb3_semioffline.envs.market_env import setting_names
 from sb3_semioffline.envs.simulator import Simulator
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.evaluation.strategies import Agent
-from sb3_semioffline.market.indicators import YEAR
-from sb3_semioffline.market.prices import Prices
+from sb3_semioffline.market.prices import Prices, ticker_key
+from sb3_semioffline.market.sources import to_tickers
 from sb3_semioffline.market.spans import first_day, parse_date
-from sb3_semioffline.market.spec import as_list
+from sb3_semioffline.zoo.algorithms import TIED_TO_TICKERS
 from sb3_semioffline.zoo.runs import Run
 
 Runs = str | PathLike | Sequence[str | PathLike]
@@ -37,7 +37,12 @@ def count_trials(runs: Sequence[Run]) -> int:
     folders = {run.path.resolve().parent.parent for run in runs}
     tickers = yaml.safe_dump({"data": {"tickers": runs[0].data["tickers"]}}, allow_unicode=True).removeprefix("data:")
     tickers += "  late_listings"  # the next key, so that a longer list does not match
-    paths = {path for folder in folders for path in folder.glob("*/*-v0_*/config.yml")}
+    paths = {
+        path
+        for folder in folders
+        for path in folder.glob("*/*-v0_*/config.yml")
+        if path.with_name("best_model.zip").exists()
+    }
     paths |= {run.path.resolve() / "config.yml" for run in runs}
     return max(sum(tickers.encode() in path.read_bytes() for path in paths), len(runs))
 
@@ -46,25 +51,31 @@ def learning_curves(runs: dict[str, Run]) -> dict[str, pd.DataFrame]:
     return {name: pd.read_csv(path) for name, run in runs.items() if (path := run.path / "progress.csv").exists()}
 
 
+def has_ticker(prices: Prices, ticker: str) -> bool:
+    return ticker_key(ticker) in map(ticker_key, prices.close.columns)
+
+
 def choose_universe(run: Run, prices: Prices, tickers: Sequence[str] | str | None) -> tuple[Prices, list[str]]:
-    """The run's own tickers, unless the user names others or the prices have none of them; and notes on that."""
+    """The run's own tickers, unless the user names others; and notes on that."""
     own = run.data["tickers"]
-    if tickers is not None and as_list(tickers) != ["all"]:
-        return prices.select(as_list(tickers)), []
-    if tickers is not None or not set(own) & set(prices.tickers):
-        return prices, [
-            f"The agent trades the {len(prices.tickers)} assets of {prices.source}, not its own {len(own)}."
-        ]
-    last = f"{prices.dates[-1]:%Y-%m-%d}"
-    unlisted = {ticker for ticker, date in run.data["late_listings"].items() if date > last}
-    if missing := [ticker for ticker in own if ticker not in {*prices.tickers, *unlisted}]:
+    if tickers is not None:
+        names = to_tickers(tickers if isinstance(tickers, str) else ",".join(tickers)) or []
+        prices = prices if names == ["all"] else prices.select(names)
+        if prices.tickers != own and run.config.algo in TIED_TO_TICKERS:
+            raise UserError(f"{run.config.algo} has weights for each of its tickers, so it cannot trade others")
+        return prices, [f"The agent trades {len(prices.tickers)} assets of {prices.source}; it knew {len(own)}."]
+    # A file cannot hold a ticker that lists after it ends, and need not hold one that died before it begins.
+    absent = {t for t, date in run.data["late_listings"].items() if date > f"{prices.dates[-1]:%Y-%m-%d}"}
+    absent |= {t for t, date in run.data["early_endings"].items() if date < f"{prices.dates[0]:%Y-%m-%d}"}
+    found = [ticker for ticker in own if has_ticker(prices, ticker)]
+    if missing := [ticker for ticker in own if ticker not in {*found, *absent}]:
         raise UserError(
-            f"{prices.source} has no prices up to {last} for {', '.join(missing[:20])}, which the model needs; "
-            "add them, or trade the file's own assets with --tickers all"
+            f"{prices.source} has no prices up to {prices.dates[-1]:%Y-%m-%d} for {', '.join(missing[:20])}, which "
+            "the model needs; add them, or trade the file's own assets with --tickers all"
         )
-    others = len(set(prices.tickers) - set(own))
+    others = len(prices.tickers) - len(found)
     notes = [f"{others} tickers of {prices.source} are not the run's and are left out; --tickers all trades them."]
-    prices = prices.map(lambda table: table.reindex(columns=own))
+    prices = prices.select(found).map(lambda table: table.reindex(columns=own))
     if prices.index is None and run.prices.index is not None and prices.dates.isin(run.prices.dates).all():
         prices = replace(prices, index=run.prices.index.reindex(prices.dates))  # gaps are filled as in training
     return prices, notes * bool(others)
@@ -122,8 +133,16 @@ def span_of(team: Team, start: Any, end: Any) -> range:
     dates = prices.dates
     first = team.first_unseen if start is None else first_day(prices, "--start", start)
     stop = len(dates) if end is None else int(dates.searchsorted(parse_date("--end", end), side="right"))
-    if start is None and not first:  # prices that begin after the run's need their own warm-up
-        first = min(YEAR, len(dates) // 3)
+    if first < (needed := max(run.warm_up for run in team.runs)):
+        first = needed if start is None else first
+        team.notes.append(
+            f"The indicators need {needed} days of history, so "
+            + (
+                "the backtest skips them."
+                if start is None
+                else "the agent's first decisions differ from its usual ones."
+            )
+        )
     if stop - first < 2:
         raise UserError(
             f"no two days lie between --start and --end: {prices.source} runs from {dates[0]:%Y-%m-%d} to "

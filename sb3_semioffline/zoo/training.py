@@ -60,7 +60,7 @@ def resume(
 
 
 def make_model(config: Config, env_kwargs: dict[str, Any], device: str, tensorboard_log: str | None) -> Any:
-    check_choice("device", device.partition(":")[0], ("cpu", "cuda", "auto"))
+    check_choice("device", device, ("cpu", "cuda", "auto", *(f"cuda:{i}" for i in range(th.cuda.device_count()))))
     if device.startswith("cuda") and not th.cuda.is_available():
         raise UserError("torch finds no CUDA device here; use --device cpu")
     if tensorboard_log:

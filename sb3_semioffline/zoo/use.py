@@ -19,12 +19,12 @@ from sb3_semioffline.evaluation.result import Backtest
 from sb3_semioffline.evaluation.strategies import Agent, ensemble
 from sb3_semioffline.evaluation.track import Track
 from sb3_semioffline.market.holdings import read_holdings
-from sb3_semioffline.market.indicators import YEAR
 from sb3_semioffline.market.lookahead import change_future
 from sb3_semioffline.market.prices import Prices
 from sb3_semioffline.market.spans import parse_date
+from sb3_semioffline.scmdp.policies import AssetPolicy
 from sb3_semioffline.zoo.runs import Run
-from sb3_semioffline.zoo.team import Runs, Team, count_trials, learning_curves, open_runs, span_of
+from sb3_semioffline.zoo.team import Runs, Team, count_trials, has_ticker, learning_curves, open_runs, span_of
 from sb3_semioffline.zoo.training import make_keep_best, make_model
 
 STALE = pd.Timedelta(days=4)  # a long weekend is not
@@ -58,6 +58,8 @@ def backtest_runs(
     """
     opened = open_runs(runs)
     prices = [run.prices for run in opened] if data is None else read_once(opened, data, reading)
+    if tickers is None and not any(has_ticker(prices[0], ticker) for ticker in opened[0].data["tickers"]):
+        tickers = "all"
     team = Team.assemble(opened, prices, tickers, rules)
     days = span_of(team, start, end)
     result = judge(
@@ -112,7 +114,7 @@ def orders_for(
     else:
         prices = read_once(opened, data, reading)
     source, history = prices[0].source, len(prices[0].between(None, date).dates)
-    if history < (needed := min(YEAR, int(opened[0].prices.dates.searchsorted(opened[0].data["train"][0])))):
+    if history < (needed := max(run.warm_up for run in opened)):
         raise UserError(f"{source} has {history} days up to the decision, and the indicators need {needed}")
     team = Team.assemble(opened, [table.between(None, date) for table in prices], tickers)
     simulator, notes = team.simulator, team.notes
@@ -138,6 +140,8 @@ def audit_run(path: str | Path | Run) -> list[Check]:
     """Check a run for look-ahead from the prices to the weights, and reconcile its fills with its wealth."""
     (run,) = open_runs(path)
     prices, model = run.prices, run.model()
+    if isinstance(model.policy, AssetPolicy):  # an agent held at equal weights would pass whatever it saw
+        model.policy.actor.trust.fill_(1)
     unseen = int(prices.dates.searchsorted(run.data["validation"][1], side="right"))
     first = unseen if len(prices.dates) - unseen > 2 else int(prices.dates.searchsorted(run.data["validation"][0]))
     days = range(first, len(prices.dates))
@@ -167,4 +171,5 @@ def brief_training(run: Run, prices: Prices) -> dict[str, th.Tensor]:
         config = replace(config, validation=config.validation | {"n_evaluations": 1})
     env_kwargs = run.env_kwargs() | {"data": prices}
     model, keep_best = make_model(config, env_kwargs, "cpu", None), make_keep_best(config, env_kwargs)
-    return model.learn(min(config.n_timesteps, 32 * config.n_envs), keep_best).policy.state_dict()
+    kept = model.learn(min(config.n_timesteps, 32 * config.n_envs), keep_best).policy.state_dict()
+    return kept | {f"last {name}": weights for name, weights in (keep_best.last if keep_best else {}).items()}

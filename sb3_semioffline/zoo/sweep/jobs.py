@@ -81,7 +81,7 @@ class Planner:
         key = repr(replace(market, indicators=True))
         if key not in self._markets:
             prices, spans = market.prepare()
-            folds, window, dates = int(self.spec.folds), self.spec.window, prices.dates.strftime("%Y-%m-%d")
+            folds, window, dates = int(self.spec.folds), int(self.spec.window or 0), prices.dates.strftime("%Y-%m-%d")
             if len(spans.test) < 2 * folds:
                 raise UserError(f"the test span has {len(spans.test)} days, too few for {folds} fold(s)")
             earliest = market.with_universe_defaults().train_start

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, fields
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,10 @@ def read_spec(path: str | Path) -> Spec:
         for market in algo.pop("envs", markets):
             check_choice(f"env of {label}", market, markets)
             settings = {name: content[name] for name in SHARED if name in content}
-            cells.append(Cell(label, market, **merge(merge(settings, markets[market]), algo)))
+            layers = [{k: v for k, v in x.items() if v is not None} for x in (settings, markets[market], algo)]
+            if not all(isinstance(x.get(name, {}), dict) for x in layers for name in ("hyperparams", "env_kwargs")):
+                raise UserError(f"{label} on {market}: hyperparams and env_kwargs must be mappings")
+            cells.append(Cell(label, market, **reduce(merge, layers)))
             if cells[-1].search is not None:
                 check_search(cells[-1].search)
     spec = Spec(cells, **{name: content[name] for name in own if name in content})
