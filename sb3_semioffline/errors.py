@@ -26,6 +26,4 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise UserError(
-            f'this needs {module}: run pip install ".[{extra}]" in a clone of sb3_semioffline'
-        ) from error
+        raise UserError(f'this needs {module}: run pip install ".[{extra}]" in a clone of sb3_semioffline') from error

@@ -30,9 +30,7 @@ def atomic_write(path: str | Path) -> Iterator[IO[bytes]]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise UserError(
-            f"cannot write {path}: {error.strerror or error}; any earlier version is intact"
-        ) from error
+        raise UserError(f"cannot write {path}: {error.strerror or error}; any earlier version is intact") from error
 
 
 def write_text(path: str | Path, text: str) -> None:

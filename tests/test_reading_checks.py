@@ -23,9 +23,7 @@ def bars():
     close.loc[DAY:] *= close.iloc[59] / close.loc[DAY]  # a flat day, on which tests plant their moves
     opens = close.shift().fillna(close) * rng.uniform(0.998, 1.002, close.shape)
     high, low = np.maximum(opens, close) * 1.004, np.minimum(opens, close) * 0.996
-    return pd.concat(
-        {"open": opens, "high": high, "low": low, "close": close, "volume": 0 * close + 1e6}, axis=1
-    )
+    return pd.concat({"open": opens, "high": high, "low": low, "close": close, "volume": 0 * close + 1e6}, axis=1)
 
 
 def step(bars, move, tickers="B", volume=1.0):
@@ -38,9 +36,7 @@ def step(bars, move, tickers="B", volume=1.0):
 
 
 @pytest.mark.parametrize("closes_only", [True, False])
-@pytest.mark.parametrize(
-    ("ratio", "noise"), [(2, 1.02), (3, 0.97), (4, 1.04), (20, 1), (1.5, 1), (0.1, 0.96)]
-)
+@pytest.mark.parametrize(("ratio", "noise"), [(2, 1.02), (3, 0.97), (4, 1.04), (20, 1), (1.5, 1), (0.1, 0.96)])
 def test_a_split_stops_until_it_is_settled(bars, ratio, noise, closes_only):
     split, truth = step(bars, noise / ratio), step(bars, noise)
     data = split["close"] if closes_only else split

@@ -195,9 +195,7 @@ def test_tickers_stay_inside_the_cache_folder(server, tmp_path):
     assert [path.parent for path in files] == [tmp_path / "cache" / "yahoo"] * 2
 
 
-@pytest.mark.skipif(
-    not os.environ.get("SB3_SEMIOFFLINE_LIVE"), reason="set SB3_SEMIOFFLINE_LIVE=1 to ask Yahoo"
-)
+@pytest.mark.skipif(not os.environ.get("SB3_SEMIOFFLINE_LIVE"), reason="set SB3_SEMIOFFLINE_LIVE=1 to ask Yahoo")
 @pytest.mark.enable_socket
 def test_live(tmp_path, monkeypatch):
     monkeypatch.setenv("SB3_SEMIOFFLINE_CACHE", str(tmp_path))

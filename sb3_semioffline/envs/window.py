@@ -1,4 +1,4 @@
-"""A pygame window."""
+"""A pygame window. Other modules take pygame from here, where it is imported quietly."""
 
 import os
 from collections.abc import Iterator

@@ -26,9 +26,7 @@ def _check_values(tables: dict[str, pd.DataFrame], source: str) -> None:
 
 def _check_daily(dates: pd.DatetimeIndex, source: str) -> None:
     if len(dates) >= 20 and (step := np.median(np.diff(dates) / np.timedelta64(1, "D"))) >= 7:
-        raise UserError(
-            f"{source} has a row every {step:g} days from {dates[0]:%Y-%m-%d}; prices must be daily"
-        )
+        raise UserError(f"{source} has a row every {step:g} days from {dates[0]:%Y-%m-%d}; prices must be daily")
 
 
 def _closes(tables: dict[str, pd.DataFrame], notes: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:

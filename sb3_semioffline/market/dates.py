@@ -62,9 +62,7 @@ def _from_words(text: str) -> dict[str, date]:
     return readings
 
 
-def read_date(
-    text: str, date_format: str | None = None, serials: bool = True
-) -> tuple[dict[str, date], bool]:
+def read_date(text: str, date_format: str | None = None, serials: bool = True) -> tuple[dict[str, date], bool]:
     """The text's readings, and whether its time may be the next midnight further east, written in UTC."""
     day, eve = text, False
     if time := TIME.search(text):

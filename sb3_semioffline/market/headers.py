@@ -128,9 +128,7 @@ def find_header(table: Table, chosen: Mapping[str, str], date_format: str | None
         return Header(start, date, *levels)
     named = [row for row in rows if candidates([row[date]], NAMES["date"]) and not any(map(is_date, row))]
     used = [i for i, cells in enumerate(zip(*table.head[start:], strict=True)) if any(cells) and i != date]
-    names = max(
-        reversed(named or rows), key=lambda row: (not _is_units(row), sum(bool(row[i]) for i in used))
-    )
+    names = max(reversed(named or rows), key=lambda row: (not _is_units(row), sum(bool(row[i]) for i in used)))
     if date == 0 and not named and names[0] and not names[-1] and len(names) - 1 in used:
         names = ["", *names[:-1]]  # R gives the row labels no cell in the header
     return Header(start, date, names)

@@ -29,9 +29,7 @@ def _find_columns(table: Table) -> tuple[int, int, int] | None:
     return (0, 0, 1) if rows and all(len(row) == 2 and is_number(row[1]) for row in rows) else None
 
 
-def _rows(
-    table: Table, start: int, ticker_at: int, shares_at: int, decimal: str | None
-) -> Iterator[tuple[str, float]]:
+def _rows(table: Table, start: int, ticker_at: int, shares_at: int, decimal: str | None) -> Iterator[tuple[str, float]]:
     rows, mark = table.body(start, [ticker_at], decimal)
     codes, names = to_tickers(rows[ticker_at])
     unnamed = [i for i, name in enumerate(table.head[start - 1]) if start and not name and i > shares_at]

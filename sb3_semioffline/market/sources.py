@@ -54,11 +54,7 @@ class _Request:
             blocks += found
             notes += remarks
         if not blocks:
-            raise (
-                skipped[0]
-                if skipped
-                else UserError(f"{describe(data)} holds no CSV, Parquet or Excel prices")
-            )
+            raise (skipped[0] if skipped else UserError(f"{describe(data)} holds no CSV, Parquet or Excel prices"))
         return self.build(blocks, source or describe(data), notes, adjusted)
 
     def build(self, blocks: list[Block], source: str, notes: list[str], adjusted: bool = False) -> Prices:
@@ -95,9 +91,7 @@ def _to_day(name: str, value: Any) -> pd.Timestamp | None:
 
 def _find(folder: Path, name: str) -> Path | None:
     """The table called ``name`` in the folder, in whichever format."""
-    return next(
-        (path for path in sorted(folder.glob("*")) if stem(path) == name and is_table(path.name)), None
-    )
+    return next((path for path in sorted(folder.glob("*")) if stem(path) == name and is_table(path.name)), None)
 
 
 def _with_index(prices: Prices, index: Prices | None, where: str) -> Prices:

@@ -50,9 +50,7 @@ def _tolerance(ratio: float, usual: float, has_evidence: bool) -> float:
     return float(np.clip(4 * usual, 0.06, 0.15))
 
 
-def _split_ratio(
-    close: np.ndarray, opens: np.ndarray, volume: np.ndarray, t: int, coin: bool
-) -> float | None:
+def _split_ratio(close: np.ndarray, opens: np.ndarray, volume: np.ndarray, t: int, coin: bool) -> float | None:
     """The split that explains an asset's move into its ``t``-th priced day, or None if it looks real."""
     past = slice(max(t - 1 - WINDOW, 0), t)
     moves = np.abs(np.diff(np.log(close[past])))

@@ -169,9 +169,7 @@ class TextTable(Table):
         if len(lines) == 3 and lines[-1][-1:].isdigit():
             *others, last = (line.count(self.separator) for line in lines)
             if others == [len(self.head[0]) - 1] * 2 and 0 < last < others[0]:
-                raise UserError(
-                    f"{self.source} is cut off in its last row, {lines[-1]!r:.60}; remove that row"
-                )
+                raise UserError(f"{self.source} is cut off in its last row, {lines[-1]!r:.60}; remove that row")
 
 
 def _evenness(rows: list[list[str]]) -> int:

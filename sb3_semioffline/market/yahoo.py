@@ -193,9 +193,7 @@ def fetch(tickers: Sequence[str], optional: Collection[str], refresh: bool) -> t
             keep &= history.days < np.datetime64(first)
         if n := keep.sum():
             fields = dict(zip(COLUMNS, history.values[keep].T, strict=True))
-            blocks.append(
-                Block("Yahoo", history.days[keep], np.arange(n), [symbol], np.zeros(n, int), fields)
-            )
+            blocks.append(Block("Yahoo", history.days[keep], np.arange(n), [symbol], np.zeros(n, int), fields))
     if gone:
         notes.append(f"Yahoo no longer has {', '.join(gone)}")
     if spoilt:

@@ -1,23 +1,17 @@
 """Drawing Flappy Bird with pygame, from plain shapes."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 
 from sb3_semioffline.envs.flappy import physics
 from sb3_semioffline.envs.flappy.physics import GROUND, HEIGHT, PIPE_WIDTH, WIDTH, Rules, State
-from sb3_semioffline.errors import UserError
-
-# pygame greets on stdout when imported, which would corrupt `enjoy --json`.
-os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-import pygame
+from sb3_semioffline.envs.window import open_window, pygame, read_keys
 
 INK, WHITE, GOLD, ORANGE = (58, 44, 56), (255, 255, 255), (252, 208, 60), (240, 112, 56)
 SAND, GREY = (228, 212, 152), (176, 160, 120)
 PIPE_SHADES = ((0, (120, 192, 64)), (7, (184, 232, 112)), (15, (120, 192, 64)), (37, (80, 144, 48)))
 ZOOM = 4  # The bird is drawn large and shrunk, which smooths its edges
-BLIND_DRIVERS = ("dummy", "offscreen")
 
 
 class Screen:
@@ -31,7 +25,7 @@ class Screen:
 
     def __init__(self, rules: Rules, window: bool = False, label: str = ""):
         self.rules, self.window, self.label = rules, window, label
-        self.surface = _open_window() if window else pygame.Surface((WIDTH, HEIGHT))
+        self.surface = open_window((WIDTH, HEIGHT), "Flappy Bird") if window else pygame.Surface((WIDTH, HEIGHT))
         pygame.font.init()
         self._large, self._small = pygame.font.Font(None, 60), pygame.font.Font(None, 19)
         self._clock = pygame.time.Clock()
@@ -74,10 +68,7 @@ class Screen:
         return pygame.surfarray.array3d(self.surface).swapaxes(0, 1)
 
     def read_keys(self) -> tuple[bool, bool]:
-        """Whether, since the last call, the space bar was pressed, and whether the player asked to leave."""
-        events = pygame.event.get() if self.window else []
-        keys = {event.key for event in events if event.type == pygame.KEYDOWN}
-        return pygame.K_SPACE in keys, pygame.K_ESCAPE in keys or any(e.type == pygame.QUIT for e in events)
+        return read_keys() if self.window else (False, False)
 
     def close(self) -> None:
         if self.window:
@@ -105,19 +96,6 @@ class Screen:
             pygame.draw.rect(self.surface, INK, (80, y, 140, 13), 1, 4)
             number = self._small.render(f"{value:.2f}", True, INK)
             self.surface.blit(number, (WIDTH - 18 - number.width, y))
-
-
-def _open_window() -> pygame.Surface:
-    try:
-        pygame.display.init()
-        # With no display SDL falls back on a driver that shows nothing. Asking for one by name is fine.
-        if pygame.display.get_driver() not in BLIND_DRIVERS or os.environ.get("SDL_VIDEODRIVER"):
-            pygame.display.set_caption("Flappy Bird")
-            return pygame.display.set_mode((WIDTH, HEIGHT))
-    except pygame.error:
-        pass
-    pygame.display.quit()
-    raise UserError("there is no display to open a window on; use --record out.gif, or --no-render")
 
 
 def _sky() -> pygame.Surface:
