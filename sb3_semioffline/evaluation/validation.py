@@ -98,7 +98,7 @@ class KeepBest(BaseCallback):
 
     def _on_training_end(self) -> None:
         if on_policy := isinstance(self.model, OnPolicyAlgorithm):  # its last update follows its last step
-            self._advance_average(self.model.n_steps * self.model.n_envs)  # type: ignore[attr-defined]
+            self._advance_average(self.model.n_steps * self.model.n_envs)
         if on_policy or not self.best:
             self._evaluate()
         self.last = deepcopy(self.model.policy.state_dict())

@@ -16,7 +16,7 @@ def check_gif_name(path: str | Path | None) -> None:
 
 def gif_frame(frame: Image.Image, palette: Image.Image | None) -> Image.Image:
     """A byte a pixel. In one frame's palette throughout, the file stores only what moves."""
-    return frame.quantize(128, palette=palette, dither=Image.Dither.NONE)
+    return frame.quantize(255, palette=palette, dither=Image.Dither.NONE)
 
 
 def write_gif(path: str | Path, frames: list[Image.Image], fps: int) -> None:

@@ -11,12 +11,12 @@ import torch as th
 from PIL import Image
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_semioffline.envs.batched import make_vec_env
+from sb3_semioffline.envs.batched import make_env, make_vec_env
 from sb3_semioffline.envs.flappy import physics
 from sb3_semioffline.envs.flappy.env import FlappyBirdEnv
 from sb3_semioffline.envs.flappy.physics import FPS
 from sb3_semioffline.errors import UserError, check_range
-from sb3_semioffline.files import atomic_write
+from sb3_semioffline.zoo.gif import check_gif_name, gif_frame, write_gif
 
 if TYPE_CHECKING:
     from sb3_semioffline.envs.flappy.drawing import Screen
@@ -55,8 +55,7 @@ def play(
     check_range("n_episodes", n_episodes, 1)
     if human and not render:
         raise UserError("--human needs the window; leave out --no-render")
-    if record is not None and Path(record).suffix.lower() != ".gif":
-        raise UserError(f"--record writes a GIF; name a file that ends in .gif, not {record}")
+    check_gif_name(record)
     if model is None and not human:
         raise UserError("there is no one to play: give a model, or use --human")
     window = human or (render and record is None)
@@ -71,17 +70,17 @@ def play(
     if window or record is not None:
         from sb3_semioffline.envs.flappy.drawing import Screen
 
-        env = FlappyBirdEnv(**env_kwargs)
+        env = make_env("FlappyBird-v0", **env_kwargs)
         frames: list[Image.Image] = []
         palette = _palette(Screen(env.rules, label=label))
         with closing(Screen(env.rules, window, label)) as screen:
             for _ in _show(agent, env, screen, range(seed, seed + n_episodes), scores):
                 if record is not None and len(frames) < MAX_GIF_FRAMES:
-                    frames.append(Image.fromarray(screen.frame()).quantize(palette=palette, dither=Image.Dither.NONE))
+                    frames.append(gif_frame(Image.fromarray(screen.frame()), palette))
                 elif not window:
                     break
         if record is not None:
-            _write_gif(record, frames)
+            write_gif(record, frames, FPS)
     if agent is None or window:
         return scores
     return _play_unseen(agent, env_kwargs, seed, n_episodes)
@@ -141,13 +140,6 @@ def _play_unseen(agent: BaseAlgorithm, env_kwargs: dict[str, Any], seed: int, n_
 
 
 def _palette(screen: "Screen") -> Image.Image:
-    """The colours of a busy frame. With one palette for all frames, a GIF stores only what moves."""
+    """The colours of a busy frame."""
     screen.draw(replace(physics.start(1, 1, screen.rules), x=100), q_values=(0, -1))
-    return Image.fromarray(screen.frame()).quantize(255)
-
-
-def _write_gif(path: str | Path, frames: list[Image.Image]) -> None:
-    # GIF counts in hundredths of a second, so the game's rate needs delays of mixed lengths.
-    delays = 10 * np.diff(np.arange(len(frames) + 1) * 100 // FPS)
-    with atomic_write(path) as file:
-        frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=delays.tolist(), loop=0)
+    return gif_frame(Image.fromarray(screen.frame()), None)
