@@ -2,6 +2,7 @@
 What the learners find in markets with a known edge: python benchmarks/learning.py PART [--planted FILE]
 
 planted  both learners on the trend, reversal and noise markets of an outside scorer, planted.py
+ceiling  a trader who is told the trend market's causal forecast, and tilts smoothly by it
 stock    SB3's SAC and PPO on its trend market (or --kinds), for five minutes each
 design   one design choice changed at a time, on the market seeds that are used for tuning
 shift    each state learner against raw inputs, when volatility and correlations change in the test span
@@ -73,6 +74,16 @@ def planted(args, folder):
                 yield {"algo": algo, "kind": kind, "seed": seed} | bench.score(
                     market, bench.train(algo, env_kwargs, seed)
                 )
+
+
+def ceiling(args, folder):
+    bench = Planted(args.planted, folder)
+    for seed in SEEDS:
+        market, _ = bench.market("trend", seed)
+        forecast = market.forecast.shift(-1).fillna(0)  # what the scorer's own reference trader is told
+        z = forecast.sub(forecast.mean(axis=1), axis=0).div(forecast.std(axis=1), axis=0).fillna(0)
+        tilt = (1 + 2 * z).clip(lower=0)
+        yield {"seed": seed} | bench.scorer["score"](market, tilt.div(tilt.sum(axis=1), axis=0).ewm(alpha=0.2).mean())
 
 
 class Budget(BaseCallback):
@@ -165,7 +176,7 @@ def trading(args, folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (planted, stock, design, shift, trading)}
+    parts = {part.__name__: part for part in (planted, ceiling, stock, design, shift, trading)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--planted", default="../shared/planted.py")
