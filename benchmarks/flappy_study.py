@@ -27,14 +27,15 @@ from sb3_semioffline.zoo.training import fit, make_model, train
 ENV, N_COURSES, EARLY_SECONDS = "FlappyBird-v0", 20, 20
 VARIANT_STEPS, VARIANT_PIPES, TAKE_OFF = 800_000, 500, 10
 VALIDATION = {"n_evaluations": 16, "n_envs": 32, "env_kwargs": {"max_pipes": 25}, "stop_at": None}
+KAIMING = {"policy_kwargs": {"kaiming": True}}
 VARIANTS: dict[str, dict[str, Any]] = {
-    "plain": {"policy_kwargs": {"kaiming": False}},
-    "dropout and Kaiming": {"policy_kwargs": {"dropout": 0.1}},
-    "Kaiming (the default)": {},
-    "prioritised replay": {"prioritized_replay": True},
-    "stochastic": {"env_kwargs": {"stochastic": True}},
-    "distances": {"env_kwargs": {"observation": "distances"}},
-    "position": {"env_kwargs": {"observation": "position"}},
+    "plain": {},
+    "dropout and Kaiming": {"policy_kwargs": {"kaiming": True, "dropout": 0.1}},
+    "Kaiming": KAIMING,
+    "prioritised replay": KAIMING | {"prioritized_replay": True},
+    "stochastic": KAIMING | {"env_kwargs": {"stochastic": True}},
+    "distances": KAIMING | {"env_kwargs": {"observation": "distances"}},
+    "position": KAIMING | {"env_kwargs": {"observation": "position"}},
 }
 PLOTTED = list(VARIANTS)[:4]
 
@@ -133,12 +134,12 @@ def plot(curves: dict[str, list[pd.DataFrame]], path: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("study", choices=["default", "variants"])
-    parser.add_argument("--seeds", type=int, nargs="+", help="default: 1 to 5, or 1 to 3 for the variants")
+    parser.add_argument("--seeds", type=int, nargs="+", help="default: 6 to 10, or 1 to 3 for the variants")
     parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS), metavar="VARIANT")
     parser.add_argument("--folder", type=Path, default=Path("logs/flappy_study"))
     parser.add_argument("--figure", type=Path, default=Path("docs/images/flappy_curves.png"))
     args = parser.parse_args()
     if args.study == "default":
-        default(args.folder, args.seeds or [1, 2, 3, 4, 5])
+        default(args.folder, args.seeds or [6, 7, 8, 9, 10])
     else:
         variants(args.folder, args.seeds or [1, 2, 3], args.only, args.figure)

@@ -5,6 +5,7 @@ planted  both learners on the trend, reversal and noise markets of an outside sc
 ceiling  a trader who is told the trend market's causal forecast, and tilts smoothly by it
 stock    SB3's SAC and PPO on its trend market (or --kinds), for five minutes each
 design   one design choice changed at a time, on the market seeds that are used for tuning
+noise    the same, for noise added to the indicators in training
 shift    each state learner against raw inputs, when volatility and correlations change in the test span
 trading  DQN on a mean-reverting stock, and on the files in --markets
 """
@@ -15,12 +16,15 @@ import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 
 import sb3_semioffline as so
+from sb3_semioffline.hindsight.hindsight import HindsightPolicy
 from sb3_semioffline.zoo.config import make_config
 from sb3_semioffline.zoo.training import fit, make_model
 
@@ -128,6 +132,21 @@ def design(args, folder):
             yield {"algo": "hindsight", "design": name, "market": f"{kind} {seed}"} | bench.score(market, members)
 
 
+def noise(args, folder):
+    """Training on blurred indicators, which the package does not offer."""
+    bench, predict = Planted(args.planted, folder), HindsightPolicy._predict
+
+    def blurred(policy, obs, deterministic=False):
+        blur = 0.3 * th.randn_like(obs["indicators"]) * th.is_grad_enabled()
+        return predict(policy, obs | {"indicators": obs["indicators"] + blur})
+
+    for kind, seed in TUNING:
+        market, env_kwargs = bench.market(kind, seed)
+        with patch.object(HindsightPolicy, "_predict", blurred):
+            run = bench.train("hindsight", env_kwargs, seed)
+        yield {"market": f"{kind} {seed}"} | bench.score(market, run)
+
+
 def shift(args, folder):
     for seed in range(3):
         calm, shifted = (
@@ -176,7 +195,7 @@ def trading(args, folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (planted, ceiling, stock, design, shift, trading)}
+    parts = {part.__name__: part for part in (planted, ceiling, stock, design, noise, shift, trading)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--planted", default="../shared/planted.py")

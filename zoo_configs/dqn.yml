@@ -22,7 +22,7 @@ FlappyBird-v0:
   exploration_initial_eps: 0.3
   exploration_final_eps: 0.005
   exploration_decay_steps: 50_000
-  policy_kwargs: {net_arch: [64, 64, 64], dropout: 0.0, optimizer_kwargs: {fused: true}}
+  policy_kwargs: {net_arch: [64, 64, 64], dropout: 0.0, kaiming: false, optimizer_kwargs: {fused: true}}
   paper:
     n_timesteps: 300_000
     n_envs: 1
@@ -39,7 +39,7 @@ FlappyBird-v0:
     exploration_initial_eps: 0.99
     exploration_final_eps: 0.01
     exploration_decay_steps: 1000
-    policy_kwargs: {net_arch: [256, 256], dropout: 0.1}
+    policy_kwargs: {net_arch: [256, 256], dropout: 0.1, kaiming: true}
 
 Trading-v0:
   n_timesteps: 150_000

@@ -2,13 +2,13 @@ format: 1
 algo: dqn
 env: FlappyBird-v0
 preset: default
-seed: 1
+seed: 8
 n_timesteps: 5000000
 n_envs: 256
 n_threads: 1
 policy: MlpPolicy
 hyperparams:
-  exploration_decay_steps: 50000
+  exploration_decay_steps: 50000.0
   prioritized_replay: false
   priority_alpha: 0.6
   priority_beta: 0.4
@@ -31,7 +31,7 @@ hyperparams:
   stats_window_size: 100
   policy_kwargs:
     dropout: 0.0
-    kaiming: true
+    kaiming: false
     net_arch:
     - 64
     - 64
@@ -45,7 +45,7 @@ validation:
   average: 0.015
   risk_aversion: 30.0
   evidence: 0.5
-  stop_at: 50
+  stop_at: 50.0
   n_envs: 1024
   env_kwargs:
     max_pipes: 50
