@@ -16,8 +16,8 @@ algos:
   bcq_sac:
   cql_sac:
   scmdp_sac:
-  without_ns: {algo: scmdp_sac, envs: [Nasdaq-v0], hyperparams: {policy_kwargs: {non_stationary: false}}}
-  without_stnr: {algo: scmdp_sac, envs: [Nasdaq-v0], hyperparams: {policy_kwargs: {stationary: false}}}
+  without_ns: {algo: scmdp_sac, envs: [Nasdaq-v0], values: false, hyperparams: {policy_kwargs: {non_stationary: false}}}
+  without_stnr: {algo: scmdp_sac, envs: [Nasdaq-v0], values: false, hyperparams: {policy_kwargs: {stationary: false}}}
   semi_offline_sac:  # SAC with the expert's buffer and no state learners
     algo: scmdp_sac
     envs: [Nasdaq-v0]

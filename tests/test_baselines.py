@@ -9,7 +9,7 @@ from sb3_semioffline.evaluation.values import value_and_return
 
 
 def trained(cls, prices, steps, **settings):
-    env = make_vec_env("Portfolio-v0", data=prices, action="shares", cash=1e4)
+    env = make_vec_env("Portfolio-v0", data=prices)
     return cls("MultiInputPolicy", env, learning_rate=0.01, seed=0, **settings).learn(steps)
 
 
@@ -24,7 +24,7 @@ def test_cql_lowers_the_values_of_actions_absent_from_the_data(prices):
     def gap(model):
         batch = model.sample(256)
         state = model.policy.features_extractor.encode(batch.inputs)
-        # The expert's entries are all -1 or 1.
+        # The expert's scores are all -1 or 1.
         return (model.critic(state, batch.action) - model.critic(state, 0 * batch.action)).mean()
 
     assert gap(trained(CQLSAC, prices, 150, cql_weight=5.0)) > gap(trained(CQLSAC, prices, 150, cql_weight=0.0)) + 1
@@ -34,7 +34,7 @@ def test_bcq_stays_near_the_datas_actions(prices):
     def near_the_data(model):
         inputs = model.sample(256).inputs
         action, _ = model.actor.action_log_prob(model.policy.features_extractor.encode(inputs), inputs.present)
-        return (action.abs() > 0.7).float().mean()
+        return (action[..., 0].abs() > 0.7).float().mean()
 
     model = trained(BCQSAC, prices, 300, ent_coef=5.0, policy_delay=1, n_candidates=2)
     assert near_the_data(model) > 0.75 > 0.5 > near_the_data(trained(OfflineSAC, prices, 100, ent_coef=5.0))

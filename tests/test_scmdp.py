@@ -208,3 +208,11 @@ def test_the_extractor_serves_other_algorithms(prices):
         "MultiInputPolicy", make_vec_env("Portfolio-v0", 2, data=prices), n_steps=32, policy_kwargs=policy_kwargs
     )
     assert model.learn(64).predict(model.env.reset())[0].shape == (2, 8)
+
+
+def test_with_share_actions_the_expert_sells_only_what_it_bought(prices):
+    buffer = trained(prices, 1, PAPER, n_envs=1, expert=True).replay_buffer
+    action = buffer.table[: buffer.protected].split(buffer.widths, 1)[3].numpy()
+    picks = np.eye(6)[action.argmax(1)]
+    assert np.array_equal(action[0], picks[0]) and ((action == 1).sum(1) == 1).all()
+    assert np.array_equal(action[1:] == -1, (picks[:-1] > picks[1:]) | ((action[:-1] == -1) & (action[1:] == -1)))

@@ -8,6 +8,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_semioffline.envs.simulator import State
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.scmdp.buffer import training_market
 from sb3_semioffline.scmdp.expert import record
@@ -54,8 +55,8 @@ class OfflineSAC(SCMDPSAC):
             raise UserError("an offline learner needs data: set expert or random_passes")
         super().prefill()
 
-        def random_actions(_: Any, days: np.ndarray) -> np.ndarray:
-            return np.random.uniform(-1, 1, (len(days), *self.action_space.shape))  # type: ignore[misc]
+        def random_actions(_: Any, state: State) -> np.ndarray:
+            return np.random.uniform(-1, 1, (len(state.day), *self.action_space.shape))  # type: ignore[misc]
 
         for _ in range(self.random_passes):
             record(self.replay_buffer, *training_market(self.env), random_actions)

@@ -7,6 +7,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_semioffline.envs.market_env import step_infos
 from sb3_semioffline.envs.portfolio import PortfolioSimulator, action_for
+from sb3_semioffline.envs.simulator import State
 
 
 def expert_picks(simulator: PortfolioSimulator, days: np.ndarray) -> np.ndarray:
@@ -16,10 +17,12 @@ def expert_picks(simulator: PortfolioSimulator, days: np.ndarray) -> np.ndarray:
     return np.where(tradable[days] & tradable[fill] & tradable[fill + 1], gain, 0).argmax(1)
 
 
-def expert_actions(simulator: PortfolioSimulator, days: np.ndarray) -> np.ndarray:
-    """Buy each day's pick, and sell everything else."""
-    chosen = 1.0 * (np.arange(len(simulator.market.tickers)) == expert_picks(simulator, days)[:, None])
-    return 2 * chosen - 1 if simulator.action == "shares" else action_for(chosen)
+def expert_actions(simulator: PortfolioSimulator, state: State) -> np.ndarray:
+    """Buy the day's pick, and sell whatever else is held."""
+    chosen = np.arange(len(simulator.market.tickers)) == expert_picks(simulator, state.day)[:, None]
+    if simulator.action == "shares":
+        return np.where(chosen, 1.0, -np.sign(state.account.shares))
+    return action_for(chosen)
 
 
 def record(buffer: ReplayBuffer, simulator: PortfolioSimulator, span: range, choose: Callable = expert_actions) -> None:
@@ -28,7 +31,7 @@ def record(buffer: ReplayBuffer, simulator: PortfolioSimulator, span: range, cho
     steps = -(-len(days) // buffer.n_envs)
     state = simulator.start(np.linspace(days.start, days.stop - steps, buffer.n_envs).round().astype(int))
     for _ in range(steps):
-        action = choose(simulator, state.day)
+        action = choose(simulator, state)
         after, settlement = simulator.step(state, action)
         reward, done = (
             simulator.reward(state.account, after.account)[:, 0],
