@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
+from threadpoolctl import threadpool_limits
 
 from sb3_semioffline import PORTFOLIO_ENVS
 from sb3_semioffline.envs.market_env import MarketEnv
@@ -69,6 +70,7 @@ def run_baselines(simulator: Simulator, days: range, classical: bool = True) -> 
     return tracks, notes
 
 
+@threadpool_limits.wrap(limits=1)  # threads only contend over arrays this small
 def judge(
     simulator: Simulator,
     members: Mapping[str, Strategy],

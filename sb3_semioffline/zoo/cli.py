@@ -1,6 +1,7 @@
 """The command line's arguments. Nothing heavy is imported before they have been parsed."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -124,9 +125,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command == "train" and not args.resume and not (args.algo and args.env):
         parser.error(f"train needs --algo ({', '.join(ALGORITHMS)}) and --env ({', '.join(ENVS)})")
     try:
+        from threadpoolctl import threadpool_limits
+
         from sb3_semioffline.zoo import commands
 
-        return getattr(commands, args.command)(args) or 0
+        # Arrays this small gain nothing from threads, which make a busy machine several times slower.
+        # Training sets torch's own from its config.
+        if args.command != "train":
+            os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the libraries that are yet to load
+        with threadpool_limits(1, "blas"):
+            return getattr(commands, args.command)(args) or 0
     except (UserError, OSError) as error:
         print("error:", " ".join(str(error).split()), file=sys.stderr)
         return 1
