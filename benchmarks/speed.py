@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +22,7 @@ import pandas as pd
 import torch as th
 from stable_baselines3 import SAC
 from stable_baselines3.common.buffers import DictReplayBuffer
+from stable_baselines3.common.env_util import make_vec_env
 
 import sb3_semioffline as so
 from sb3_semioffline.zoo.config import make_config
@@ -74,8 +76,8 @@ def updates(model):
         model.learn(steps, reset_num_timesteps=False, log_interval=None)
         return 4 * model.gradient_steps
 
-    model.learn(200)
-    return rate(work, 3)
+    model.learn(112)
+    return rate(work, 1.5)
 
 
 def learners():
@@ -91,8 +93,10 @@ def learners():
             yield work, f"ours, {covariance}", updates(make_model(config, settings, "cpu", None))
             th.set_num_threads(THREADS)
             for name, cls in (("SB3 SAC", SAC), ("SBX SAC", sbx.SAC)):
-                env = so.make_vec_env("Portfolio-v0", n_envs, **settings)
-                model = cls("MultiInputPolicy", env, batch_size=32, buffer_size=5000, gradient_steps=gradient_steps)
+                # SBX cannot flatten a Dict of matrices itself.
+                flat = {"env_kwargs": settings, "wrapper_class": gym.wrappers.FlattenObservation}
+                env = make_vec_env(partial(gym.make, "Portfolio-v0"), n_envs, **flat)
+                model = cls("MlpPolicy", env, batch_size=32, buffer_size=5000, gradient_steps=gradient_steps)
                 yield work, f"{name}, {covariance}", updates(model)
 
 
