@@ -35,7 +35,7 @@ def backtest(agent: Any, env: Any, *, classical: bool = True, trials: int = 1, r
     in_sample = np.array(env.days) < max([env.spans.test.start, *(last_seen(brain, env) for brain in brains)])
     picked_late = is_picked_late(env.market_spec.universe)
     options = {"classical": classical, "trials": trials, "risk_free": risk_free, "picked_late": picked_late}
-    return judge(env.simulator, members, env.days, in_sample, **options)  # type: ignore[arg-type]
+    return judge(env.simulator, members, env.days, in_sample, **options)
 
 
 def last_seen(brain: Any, env: MarketEnv) -> int:
