@@ -2,7 +2,7 @@ format: 1
 algo: dqn
 env: FlappyBird-v0
 preset: default
-seed: 8
+seed: 6
 n_timesteps: 5000000
 n_envs: 256
 n_threads: 1
