@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from sb3_semioffline.market.sources import load_prices
+from sb3_semioffline.data.sources import load_prices
 
 
 def write_files(folder: Path, n_assets: int, n_days: int) -> None:

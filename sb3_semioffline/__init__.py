@@ -14,7 +14,7 @@ _MODULES = {
     "Hindsight": "hindsight.hindsight",
     "Imitation": "baselines.imitation",
     "KaimingDQN": "dqn.dqn",
-    "KeepBest": "evaluation.validation",
+    "KeepBest": "common.keep_best",
     "OfflineSAC": "baselines.offline",
     "Run": "zoo.runs",
     "SCMDPSAC": "scmdp.sac",
@@ -26,7 +26,7 @@ _MODULES = {
     "make_vec_env": "envs.batched",
     "orders_for": "zoo.use",
     "resume": "zoo.training",
-    "synthetic_prices": "market.synthetic",
+    "synthetic_prices": "data.synthetic",
     "train": "zoo.training",
 }
 __all__ = list(_MODULES)

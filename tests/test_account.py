@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from sb3_semioffline.envs.account import Quotes, Rules, mark, settle
+from sb3_semioffline.simulation.account import Quotes, Rules, mark, settle
 
 N = 4
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)

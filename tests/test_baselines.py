@@ -5,7 +5,7 @@ import pytest
 import torch as th
 
 from sb3_semioffline import BCQSAC, CQLSAC, Imitation, OfflineSAC, make_vec_env, synthetic_prices
-from sb3_semioffline.evaluation.values import value_and_return
+from sb3_semioffline.evaluation.value_curves import value_and_return
 
 
 def trained(cls, prices, steps, **settings):

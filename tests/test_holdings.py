@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
+from sb3_semioffline.data.readers.holdings import read_holdings
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.holdings import read_holdings
 
 UNIVERSE = ["000001", "AAPL", "NA"]
 EXPECTED = ({"AAPL": 1200, "NA": 0.5, "000001": 100}, 12500.75)

@@ -8,12 +8,12 @@ import stockstats
 import torch as th
 
 from sb3_semioffline import UserError, synthetic_prices
+from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.sources import load_prices
 from sb3_semioffline.market import indicators
 from sb3_semioffline.market.covariance import fit_factors, full_covariance
 from sb3_semioffline.market.lookahead import causal_feature, change_future, foresight
 from sb3_semioffline.market.market import build_market, fill_gaps
-from sb3_semioffline.market.prices import Prices
-from sb3_semioffline.market.sources import load_prices
 from sb3_semioffline.market.spans import split
 
 

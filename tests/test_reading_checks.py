@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from sb3_semioffline.data.sources import load_prices
+from sb3_semioffline.data.universes import UNIVERSES
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.sources import load_prices
-from sb3_semioffline.market.universes import UNIVERSES
 
 MARKETS = Path(__file__).parents[2] / "shared" / "markets"
 DATES = pd.bdate_range("2020-01-01", periods=120)

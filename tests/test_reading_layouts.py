@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from sb3_semioffline.data.readers import tables
+from sb3_semioffline.data.sources import load_prices
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market import tables
-from sb3_semioffline.market.sources import load_prices
 from sb3_semioffline.zoo import data
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -293,7 +293,7 @@ def test_a_csv_needs_no_heavy_or_optional_library():
     code = """
 import sys
 sys.modules["pyarrow"] = None
-from sb3_semioffline.market.sources import load_prices
+from sb3_semioffline.data.sources import load_prices
 print(load_prices(None, "Trading-v0").tickers, {"torch", "skfolio", "yfinance"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "['JPM'] set()"

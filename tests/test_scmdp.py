@@ -9,9 +9,9 @@ from stable_baselines3.common.buffers import DictReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_semioffline import SCMDPSAC, UserError, backtest, make_vec_env, synthetic_prices
-from sb3_semioffline.scmdp.expert import expert_picks
-from sb3_semioffline.scmdp.inputs import covariance, make_inputs, sub_universe
-from sb3_semioffline.scmdp.learners import StateLearners, kl_divergence, sample
+from sb3_semioffline.common.expert import expert_picks
+from sb3_semioffline.common.inputs import covariance, make_inputs, sub_universe
+from sb3_semioffline.common.state_learners import StateLearners, kl_divergence, sample
 
 PAPER = {"action": "shares", "covariance": "full", "fill": "same_close"}
 

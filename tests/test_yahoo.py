@@ -15,10 +15,10 @@ from tenacity import wait_none
 from yfinance.data import YfData
 from yfinance.exceptions import YFRateLimitError
 
+from sb3_semioffline.data import yahoo
+from sb3_semioffline.data.sources import load_prices
+from sb3_semioffline.data.universes import UNIVERSES
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market import yahoo
-from sb3_semioffline.market.sources import load_prices
-from sb3_semioffline.market.universes import UNIVERSES
 
 DAYS = pd.bdate_range("2021-12-01", "2022-01-14")
 CLOSE = 100.0 + np.arange(len(DAYS))

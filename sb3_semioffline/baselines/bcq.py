@@ -6,8 +6,8 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_semioffline.baselines.offline import OfflineSAC, RawInputPolicy
-from sb3_semioffline.scmdp.inputs import asset_mean, make_inputs
-from sb3_semioffline.scmdp.learners import Gaussian, kl_divergence, mlp, sample
+from sb3_semioffline.common.inputs import asset_mean, make_inputs
+from sb3_semioffline.common.state_learners import Gaussian, kl_divergence, mlp, sample
 from sb3_semioffline.scmdp.policies import AssetActor, flat, per_asset
 from sb3_semioffline.scmdp.sac import Batch
 

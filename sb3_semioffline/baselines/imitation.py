@@ -11,10 +11,10 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_semioffline.hindsight.base import MarketAlgorithm
-from sb3_semioffline.scmdp.buffer import training_market
-from sb3_semioffline.scmdp.expert import expert_picks
-from sb3_semioffline.scmdp.inputs import N_RISK, Observation, make_inputs
+from sb3_semioffline.common.expert import expert_picks
+from sb3_semioffline.common.inputs import N_RISK, Observation, make_inputs
+from sb3_semioffline.common.market_algorithm import MarketAlgorithm
+from sb3_semioffline.common.market_buffer import training_market
 
 
 class ImitationPolicy(BasePolicy):

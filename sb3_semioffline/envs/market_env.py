@@ -8,14 +8,14 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils import seeding
 
-from sb3_semioffline.envs.account import Rules
+from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.envs.batched import BatchedEnv, Infos
-from sb3_semioffline.envs.simulator import Simulator
 from sb3_semioffline.errors import UserError, check_choice, check_range
 from sb3_semioffline.market.market import build_market
-from sb3_semioffline.market.prices import Prices
 from sb3_semioffline.market.spans import Spans
 from sb3_semioffline.market.spec import MarketSpec, indicator_names
+from sb3_semioffline.simulation.account import Rules
+from sb3_semioffline.simulation.simulator import Simulator
 
 TRAINING_EPISODE = 250
 

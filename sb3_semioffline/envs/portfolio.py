@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_semioffline.envs.account import TINY, Account, affordable, entry, namespace, positive, total
 from sb3_semioffline.envs.market_env import MarketEnv
-from sb3_semioffline.envs.simulator import Simulator, State, side_by_side
 from sb3_semioffline.errors import UserError, check_choice, check_range
 from sb3_semioffline.market.covariance import N_FACTORS
 from sb3_semioffline.market.market import INDICATOR_LIMIT, Array
+from sb3_semioffline.simulation.account import TINY, Account, affordable, entry, namespace, positive, total
+from sb3_semioffline.simulation.simulator import Simulator, State, side_by_side
 
 COVARIANCE_LIMIT = 1e30  # finite, as gymnasium asks, and no bound in practice
 

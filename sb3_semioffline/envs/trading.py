@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from gymnasium import spaces
 
-from sb3_semioffline.envs.account import TINY, Account, positive, total
 from sb3_semioffline.envs.batched import Infos
 from sb3_semioffline.envs.market_env import MarketEnv, MarketVecEnv
-from sb3_semioffline.envs.simulator import Simulator, State, side_by_side
 from sb3_semioffline.errors import check_choice, check_range
 from sb3_semioffline.market.market import Array, rows
+from sb3_semioffline.simulation.account import TINY, Account, positive, total
+from sb3_semioffline.simulation.simulator import Simulator, State, side_by_side
 
 OBSERVATION_LIMIT = 100.0  # of logarithms, so never reached
 

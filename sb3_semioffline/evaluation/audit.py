@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sb3_semioffline.envs.simulator import Simulator, Strategy
+from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.evaluation.track import Track
 from sb3_semioffline.market.lookahead import change_future, foresight
 from sb3_semioffline.market.market import Market
-from sb3_semioffline.market.prices import Prices
+from sb3_semioffline.simulation.simulator import Simulator, Strategy
 
 LEAD_IN = 40
 

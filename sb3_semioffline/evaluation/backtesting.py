@@ -9,13 +9,13 @@ from threadpoolctl import threadpool_limits
 
 from sb3_semioffline import PORTFOLIO_ENVS
 from sb3_semioffline.envs.market_env import MarketEnv
-from sb3_semioffline.envs.simulator import Simulator, Strategy
 from sb3_semioffline.errors import UserError, check_range
 from sb3_semioffline.evaluation.classical import Refitted, classical_strategies, index_simulator
 from sb3_semioffline.evaluation.diagnosis import diagnose_agent, diagnose_universe
 from sb3_semioffline.evaluation.result import Backtest
 from sb3_semioffline.evaluation.strategies import Agent, buy_and_hold, ensemble, equal_weight
 from sb3_semioffline.evaluation.track import Track, paper_windows
+from sb3_semioffline.simulation.simulator import Simulator, Strategy
 
 
 def backtest(agent: Any, env: Any, *, classical: bool = True, trials: int = 1, risk_free: float = 0.0) -> Backtest:

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.envs.portfolio import PortfolioSimulator
-from sb3_semioffline.envs.simulator import Simulator, State, Strategy
 from sb3_semioffline.evaluation.strategies import spread
 from sb3_semioffline.market.indicators import YEAR
 from sb3_semioffline.market.market import build_market
-from sb3_semioffline.market.prices import Prices
+from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
 MONTH, QUARTER = 21, 63
 MANY_ASSETS = 200  # above it an optimiser takes seconds, and is refitted once a year

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sb3_semioffline.envs.account import mark
-from sb3_semioffline.envs.simulator import Simulator, State, Strategy
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.files import to_csv, write_text
+from sb3_semioffline.simulation.account import mark
+from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_semioffline.envs.account import positive, total
-from sb3_semioffline.envs.simulator import Simulator, State, Strategy
 from sb3_semioffline.errors import UserError
+from sb3_semioffline.simulation.account import positive, total
+from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
 
 def spread(simulator: Simulator, state: State, scores: np.ndarray) -> np.ndarray:

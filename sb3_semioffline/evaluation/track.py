@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from sb3_semioffline.envs.account import TINY, Account
-from sb3_semioffline.envs.simulator import Simulator, State, Strategy
 from sb3_semioffline.evaluation.metrics import Figures, performance
+from sb3_semioffline.simulation.account import TINY, Account
+from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
 N_WINDOWS, WINDOW_DAYS = 10, 250
 

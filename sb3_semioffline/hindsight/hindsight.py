@@ -8,15 +8,15 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_semioffline.envs.account import Account
+from sb3_semioffline.common.inputs import make_inputs, sub_universe
+from sb3_semioffline.common.market_algorithm import MarketAlgorithm
+from sb3_semioffline.common.market_buffer import training_market
+from sb3_semioffline.common.state_learners import elbo_loss
 from sb3_semioffline.envs.portfolio import PortfolioSimulator
-from sb3_semioffline.envs.simulator import State
 from sb3_semioffline.errors import UserError, check_range
-from sb3_semioffline.hindsight.base import MarketAlgorithm
-from sb3_semioffline.scmdp.buffer import training_market
-from sb3_semioffline.scmdp.inputs import make_inputs, sub_universe
-from sb3_semioffline.scmdp.learners import elbo_loss
 from sb3_semioffline.scmdp.policies import AssetPolicy
+from sb3_semioffline.simulation.account import Account
+from sb3_semioffline.simulation.simulator import State
 
 LEARNER_ASSETS = 16
 

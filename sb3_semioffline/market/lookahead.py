@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.prices import Prices
 
 Feature = Callable[[Prices], pd.DataFrame]
 IMPLAUSIBLE = 0.15  # good forecasts of daily returns reach 0.05

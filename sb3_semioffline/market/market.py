@@ -9,10 +9,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.errors import check_choice
 from sb3_semioffline.market.covariance import full_covariance, monthly_factors
 from sb3_semioffline.market.indicators import INDICATORS, Bars, standardise
-from sb3_semioffline.market.prices import Prices
 
 Array = Any  # a NumPy array or a torch tensor
 ACTIVE_DAYS, DELISTING_DAYS = 10, 250

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.indicators import YEAR
-from sb3_semioffline.market.prices import Prices
 
 HELD_OUT = 0.2
 MIN_TRAINING_DAYS = 60

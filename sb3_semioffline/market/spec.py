@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.sources import load_prices
+from sb3_semioffline.data.universes import UNIVERSES
 from sb3_semioffline.errors import UserError, check_range
 from sb3_semioffline.market.indicators import INDICATORS, PAPER_INDICATORS
 from sb3_semioffline.market.lookahead import Feature, causal_feature
-from sb3_semioffline.market.prices import Prices
-from sb3_semioffline.market.sources import load_prices
 from sb3_semioffline.market.spans import Spans, first_day, parse_date, split
-from sb3_semioffline.market.universes import UNIVERSES
 
 DATES = ("start", "end", "train_start", "validation_start", "test_start")
 READING = ("columns", "date_format", "decimal", "splits", "refresh")

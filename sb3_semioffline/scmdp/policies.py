@@ -12,9 +12,9 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 from torch.nn import functional as F
 
+from sb3_semioffline.common.inputs import N_ACCOUNT, asset_mean, make_inputs
+from sb3_semioffline.common.state_learners import StateLearners
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.scmdp.inputs import N_ACCOUNT, asset_mean, make_inputs
-from sb3_semioffline.scmdp.learners import StateLearners
 
 BASIS = 8
 

@@ -10,11 +10,11 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import polyak_update
 from torch.nn.utils import clip_grad_norm_
 
+from sb3_semioffline.common.expert import record
+from sb3_semioffline.common.inputs import Inputs, Observation, asset_mean, make_inputs, sub_universe
+from sb3_semioffline.common.market_buffer import MarketReplayBuffer, simulator_of, training_market
+from sb3_semioffline.common.state_learners import elbo_loss
 from sb3_semioffline.errors import UserError, check_choice, check_range
-from sb3_semioffline.scmdp.buffer import MarketReplayBuffer, simulator_of, training_market
-from sb3_semioffline.scmdp.expert import record
-from sb3_semioffline.scmdp.inputs import Inputs, Observation, asset_mean, make_inputs, sub_universe
-from sb3_semioffline.scmdp.learners import elbo_loss
 from sb3_semioffline.scmdp.policies import AssetActor, AssetCritic, SCMDPPolicy, per_asset
 
 

@@ -114,7 +114,7 @@ def build_model(
     """
     from torch import nn
 
-    from sb3_semioffline.scmdp.buffer import MarketReplayBuffer, simulator_of
+    from sb3_semioffline.common.market_buffer import MarketReplayBuffer, simulator_of
 
     kwargs = resolve_hyperparams(algo, policy, hyperparams)
     policy_kwargs = kwargs["policy_kwargs"]

@@ -18,8 +18,8 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 
+from sb3_semioffline.common.keep_best import KeepBest
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.evaluation.validation import KeepBest
 from sb3_semioffline.files import atomic_write
 
 MEMBER = "resume.pt"  # not .pth, which SB3 would take for one of the model's modules

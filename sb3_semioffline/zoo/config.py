@@ -108,7 +108,7 @@ def make_config(
 
 
 def resolve_validation(given: Any) -> dict[str, Any]:
-    from sb3_semioffline.evaluation.validation import KeepBest
+    from sb3_semioffline.common.keep_best import KeepBest
 
     if not isinstance(given, dict):
         raise UserError(f"validation must be a mapping of KeepBest's settings, or null, not {given!r}")

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline import ENVS, MARKET_ENVS
+from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.sources import load_prices
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.files import to_csv, write_text
-from sb3_semioffline.market.prices import Prices
-from sb3_semioffline.market.sources import load_prices
 
 CLEAN_FIELDS = ("open", "high", "low", "close", "volume")
 

@@ -18,16 +18,16 @@ import yaml
 
 import sb3_semioffline
 from sb3_semioffline import MARKET_ENVS
+from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.envs.batched import make_env
 from sb3_semioffline.envs.market_env import MarketEnv
 from sb3_semioffline.envs.portfolio import PortfolioEnv
-from sb3_semioffline.envs.simulator import Simulator
 from sb3_semioffline.envs.trading import TradingEnv
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.files import write_text
 from sb3_semioffline.market.indicators import YEAR
-from sb3_semioffline.market.prices import Prices
 from sb3_semioffline.market.spec import READING, MarketSpec
+from sb3_semioffline.simulation.simulator import Simulator
 from sb3_semioffline.zoo.algorithms import build_model
 from sb3_semioffline.zoo.checkpoints import read_zip
 from sb3_semioffline.zoo.config import Config

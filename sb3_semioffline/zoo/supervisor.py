@@ -14,8 +14,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter
 from tqdm import tqdm
 
+from sb3_semioffline.common.keep_best import KeepBest
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.evaluation.validation import KeepBest
 from sb3_semioffline.files import to_csv, write_text
 from sb3_semioffline.zoo.checkpoints import save_checkpoint, save_model
 from sb3_semioffline.zoo.runs import Run

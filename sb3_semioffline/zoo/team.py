@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from sb3_semioffline.envs.account import Rules
+from sb3_semioffline.data.prices import Prices, ticker_key
+from sb3_semioffline.data.sources import to_tickers
 from sb3_semioffline.envs.market_env import setting_names
-from sb3_semioffline.envs.simulator import Simulator
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.evaluation.strategies import Agent
-from sb3_semioffline.market.prices import Prices, ticker_key
-from sb3_semioffline.market.sources import to_tickers
 from sb3_semioffline.market.spans import first_day, parse_date
+from sb3_semioffline.simulation.account import Rules
+from sb3_semioffline.simulation.simulator import Simulator
 from sb3_semioffline.zoo.algorithms import TIED_TO_TICKERS
 from sb3_semioffline.zoo.runs import Run
 

@@ -9,10 +9,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, make_output_format
 
 from sb3_semioffline import MARKET_ENVS
+from sb3_semioffline.common.keep_best import KeepBest
 from sb3_semioffline.envs.batched import BatchedEnv, make_vec_env
 from sb3_semioffline.envs.market_env import MarketEnv
 from sb3_semioffline.errors import UserError, check_choice, check_range, import_extra
-from sb3_semioffline.evaluation.validation import KeepBest
 from sb3_semioffline.market.lookahead import foresight
 from sb3_semioffline.zoo.algorithms import build_model
 from sb3_semioffline.zoo.checkpoints import restore_checkpoint

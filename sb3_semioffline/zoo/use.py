@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import torch as th
 
+from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.readers.holdings import read_holdings
 from sb3_semioffline.envs.trading import TradingSimulator
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.evaluation.audit import Check, check_decisions, check_features, check_fills
@@ -18,9 +20,7 @@ from sb3_semioffline.evaluation.orders import Orders, make_orders
 from sb3_semioffline.evaluation.result import Backtest
 from sb3_semioffline.evaluation.strategies import Agent, ensemble
 from sb3_semioffline.evaluation.track import Track
-from sb3_semioffline.market.holdings import read_holdings
 from sb3_semioffline.market.lookahead import change_future
-from sb3_semioffline.market.prices import Prices
 from sb3_semioffline.market.spans import parse_date
 from sb3_semioffline.scmdp.policies import AssetPolicy
 from sb3_semioffline.zoo.runs import Run

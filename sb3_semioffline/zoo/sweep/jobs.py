@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.envs.market_env import pick
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.evaluation.values import ValueCurves
+from sb3_semioffline.evaluation.value_curves import ValueCurves
 from sb3_semioffline.files import atomic_write
-from sb3_semioffline.market.prices import Prices
 from sb3_semioffline.market.spec import MarketSpec
 from sb3_semioffline.scmdp.sac import SCMDPSAC
 from sb3_semioffline.zoo.config import Config, make_config

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sb3_semioffline.envs.simulator import Simulator, Strategy
 from sb3_semioffline.evaluation.backtesting import is_picked_late, judge
 from sb3_semioffline.evaluation.strategies import equal_weight, in_turn
 from sb3_semioffline.evaluation.track import Track, paper_windows
 from sb3_semioffline.files import to_csv, write_text
+from sb3_semioffline.simulation.simulator import Simulator, Strategy
 from sb3_semioffline.zoo.runs import Run
 from sb3_semioffline.zoo.sweep.spec import Cell
 from sb3_semioffline.zoo.team import Team, learning_curves

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.options import listing
+from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.readers.layouts import CLOSES, EXTRA
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.layouts import CLOSES, EXTRA
-from sb3_semioffline.market.options import listing
-from sb3_semioffline.market.prices import Prices
 
 ROUNDING = 1.002  # how far a close may lie outside its day's range
 

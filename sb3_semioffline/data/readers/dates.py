@@ -8,9 +8,9 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.options import option
+from sb3_semioffline.data.readers.numbers import distinct, tidy
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.numbers import distinct, tidy
-from sb3_semioffline.market.options import option
 
 MONTH_NAMES = "january february march april may june july august september october november december"
 MONTHS = {name[:n]: i for i, name in enumerate(MONTH_NAMES.split(), 1) for n in (3, 4, 9)}

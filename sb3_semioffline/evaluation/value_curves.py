@@ -6,10 +6,10 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_semioffline.common.inputs import asset_mean, make_inputs
+from sb3_semioffline.common.market_buffer import MarketReplayBuffer
 from sb3_semioffline.envs.market_env import step_infos
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.scmdp.buffer import MarketReplayBuffer
-from sb3_semioffline.scmdp.inputs import asset_mean, make_inputs
 from sb3_semioffline.scmdp.policies import flat
 from sb3_semioffline.scmdp.sac import SCMDPSAC
 

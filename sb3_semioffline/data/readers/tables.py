@@ -19,9 +19,9 @@ import charset_normalizer
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.options import option
+from sb3_semioffline.data.readers.numbers import find_decimal, tidy
 from sb3_semioffline.errors import UserError, import_extra
-from sb3_semioffline.market.numbers import find_decimal, tidy
-from sb3_semioffline.market.options import option
 
 LIMITS = {"bytes": 2**30, "rows": 20_000_000, "columns": 60_000, "assets": 10_000, "prices": 50_000_000}
 PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from sb3_semioffline.data.options import listing
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.options import listing
 
 # By role, the best name first; in lower case and without accents, spaces or punctuation.
 NAMES = {

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.options import Pairs, as_mapping, listing, option
+from sb3_semioffline.data.prices import Prices, ticker_key
 from sb3_semioffline.errors import UserError, check_choice
-from sb3_semioffline.market.options import Pairs, as_mapping, listing, option
-from sb3_semioffline.market.prices import Prices, ticker_key
 
 SIZES = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100, 200, 1000)
 RATIOS = np.array([1.5, *SIZES, *(1 / size for size in SIZES)])  # new shares for each old one

@@ -7,7 +7,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_semioffline.envs.market_env import step_infos
 from sb3_semioffline.envs.portfolio import PortfolioSimulator, action_for
-from sb3_semioffline.envs.simulator import State
+from sb3_semioffline.simulation.simulator import State
 
 
 def expert_picks(simulator: PortfolioSimulator, days: np.ndarray) -> np.ndarray:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.options import listing, option
+from sb3_semioffline.data.prices import ticker_key
+from sb3_semioffline.data.readers.layouts import EXTRA, Block
+from sb3_semioffline.data.readers.tables import check_size
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.layouts import EXTRA, Block
-from sb3_semioffline.market.options import listing, option
-from sb3_semioffline.market.prices import ticker_key
-from sb3_semioffline.market.tables import check_size
 
 RESERVED = ("date", "cash")
 

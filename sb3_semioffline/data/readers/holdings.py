@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from sb3_semioffline.data.options import check_decimal
+from sb3_semioffline.data.prices import ticker_key
+from sb3_semioffline.data.readers.columns import HOLDING_NAMES, TOTAL, candidates, find_roles
+from sb3_semioffline.data.readers.layouts import to_tickers
+from sb3_semioffline.data.readers.numbers import is_number, to_numbers
+from sb3_semioffline.data.readers.tables import FrameTable, Table, describe, open_tables
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.columns import HOLDING_NAMES, TOTAL, candidates, find_roles
-from sb3_semioffline.market.layouts import to_tickers
-from sb3_semioffline.market.numbers import is_number, to_numbers
-from sb3_semioffline.market.options import check_decimal
-from sb3_semioffline.market.prices import ticker_key
-from sb3_semioffline.market.tables import FrameTable, Table, describe, open_tables
 
 CASH = re.compile(r"\$?cash( balance)?|现金", re.IGNORECASE)
 

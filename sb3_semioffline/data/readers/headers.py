@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from sb3_semioffline.data.options import option
+from sb3_semioffline.data.readers.columns import NAMES, candidates, field_of, position
+from sb3_semioffline.data.readers.dates import is_date
+from sb3_semioffline.data.readers.numbers import CURRENCY, is_number
+from sb3_semioffline.data.readers.tables import Table
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.columns import NAMES, candidates, field_of, position
-from sb3_semioffline.market.dates import is_date
-from sb3_semioffline.market.numbers import CURRENCY, is_number
-from sb3_semioffline.market.options import option
-from sb3_semioffline.market.tables import Table
 
 
 class NoDates(UserError):

@@ -8,13 +8,13 @@ from itertools import combinations, permutations
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.options import listing, option
+from sb3_semioffline.data.readers.columns import BARS, FIELDS, TOTAL, field_of, find_roles, split_name
+from sb3_semioffline.data.readers.dates import to_days
+from sb3_semioffline.data.readers.headers import Header, find_header
+from sb3_semioffline.data.readers.numbers import distinct, tidy, to_numbers
+from sb3_semioffline.data.readers.tables import Table
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.columns import BARS, FIELDS, TOTAL, field_of, find_roles, split_name
-from sb3_semioffline.market.dates import to_days
-from sb3_semioffline.market.headers import Header, find_header
-from sb3_semioffline.market.numbers import distinct, tidy, to_numbers
-from sb3_semioffline.market.options import listing, option
-from sb3_semioffline.market.tables import Table
 
 CLOSES = ("close", "adj_close")
 EXTRA = "extra:"  # keeps the user's column names apart from our fields

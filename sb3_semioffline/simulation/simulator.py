@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from sb3_semioffline.envs.account import (
+from sb3_semioffline.market.market import Array, Market
+from sb3_semioffline.simulation.account import (
     Account,
     Quotes,
     Rules,
@@ -21,7 +22,6 @@ from sb3_semioffline.envs.account import (
     total,
     whole_lots,
 )
-from sb3_semioffline.market.market import Array, Market
 
 
 class State(NamedTuple):

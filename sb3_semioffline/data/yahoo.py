@@ -18,10 +18,10 @@ from platformdirs import user_cache_path
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 from tqdm import tqdm
 
+from sb3_semioffline.data.options import listing
+from sb3_semioffline.data.readers.layouts import Block
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.files import atomic_write
-from sb3_semioffline.market.layouts import Block
-from sb3_semioffline.market.options import listing
 
 VERSION = 1
 COLUMNS = {"open": "Open", "high": "High", "low": "Low", "close": "Close"}

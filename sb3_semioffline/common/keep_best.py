@@ -13,11 +13,11 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_semioffline.envs.simulator import Strategy
+from sb3_semioffline.common.market_buffer import simulator_of
 from sb3_semioffline.errors import UserError, check_range
 from sb3_semioffline.evaluation.strategies import Agent, equal_weight
-from sb3_semioffline.scmdp.buffer import simulator_of
 from sb3_semioffline.scmdp.policies import AssetPolicy
+from sb3_semioffline.simulation.simulator import Strategy
 
 WINDOW_DAYS = 125
 EPISODE_SEED = 1_000_000  # far from the seeds that people train and play with

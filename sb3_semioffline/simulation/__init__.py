@@ -1,0 +1,1 @@
+"""Trading a market: the rules, the account, the simulator and passive strategies."""
