@@ -91,7 +91,19 @@ class Prices:
         return arrays | {"dates": self.dates.to_numpy("datetime64[D]").astype(np.int64)}
 
     def digest(self) -> str:
-        """A SHA-256 of the dates, tickers and values, whatever layout they came in."""
+        """A SHA-256 of the dates, tickers, field names and values, whatever layout they came in."""
+        arrays = self._arrays()
+        labels = {"tickers": self.tickers, "extras": list(self.extras), "arrays": list(arrays)}
+        digest = hashlib.sha256(json.dumps(labels).encode())
+        for array in arrays.values():
+            # NaN has many bit patterns and zero has two, so each is hashed in one form.
+            canonical = array + 0.0
+            canonical[np.isnan(canonical)] = np.nan
+            digest.update(canonical.data)
+        return digest.hexdigest()
+
+    def format_1_digest(self) -> str:
+        """The hash that runs of format 1 store. It takes NaN for 0, so it serves only to verify those runs."""
         digest = hashlib.sha256(json.dumps(self.tickers).encode())
         for array in self._arrays().values():
             digest.update(np.nan_to_num(array).data)

@@ -141,7 +141,7 @@ class Run:
             prices = Prices.load(path)
         except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
             raise UserError(f"{path} is missing or damaged ({error}); pass the prices with --data") from error
-        if prices.digest() != self.data["sha256"]:
+        if self.data["sha256"] not in (prices.digest(), prices.format_1_digest()):
             raise UserError(f"{path} is not the data that this run was trained on")
         return prices
 
