@@ -1,15 +1,19 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_semioffline import KaimingDQN, UserError, make_vec_env
-from sb3_semioffline.dqn.replay import PrioritizedReplayBuffer
+from sb3_semioffline.dqn import KaimingPolicy, PrioritizedReplayBuffer
+from sb3_semioffline.zoo.config import make_config
 
 
 def make(n_envs=4, policy="MlpPolicy", observation="full", **settings):
@@ -52,6 +56,23 @@ def test_epsilon_follows_the_papers_curve_across_a_reload(tmp_path):
 def test_the_linear_schedule_is_still_there():
     model = make(learning_starts=10_000, exploration_decay_steps=None, exploration_fraction=2).learn(100)
     assert model.exploration_rate == pytest.approx((1 + 0.05) / 2)
+
+
+@pytest.mark.parametrize("random_warm_up", [False, True])
+def test_without_a_random_warm_up_acting_is_epsilon_greedy_from_the_first_step(random_warm_up):
+    epsilon = {"exploration_initial_eps": 0.8, "exploration_final_eps": 0, "exploration_decay_steps": 2000}
+    model = make(2000, buffer_size=6000, learning_starts=50_000, random_warm_up=random_warm_up, **epsilon)
+    buffer = model.learn(6000).replay_buffer
+    for step in range(3):
+        greedy = model.predict(buffer.observations[step], deterministic=True)[0]
+        explored = 1 if random_warm_up else 0.8 * math.exp(-step)
+        # Half of the random actions are the greedy one.
+        assert np.mean(buffer.actions[step, :, 0] != greedy) == pytest.approx(explored / 2, abs=0.035)
+
+
+@pytest.mark.parametrize("env", ["FlappyBird-v0", "Trading-v0"])
+def test_the_paper_preset_has_no_random_warm_up(env):
+    assert make_config("dqn", env, preset="paper").hyperparams["random_warm_up"] is False
 
 
 def test_each_env_explores_for_itself():
@@ -109,6 +130,86 @@ def test_a_prioritised_model_reloads_and_trains_on(tmp_path):
     model = KaimingDQN.load(tmp_path / "model", model.env).learn(40, reset_num_timesteps=False)
     assert model.replay_buffer.n_steps == 3
     assert len(np.unique(model.replay_buffer.priorities)) > 10
+
+
+@pytest.mark.filterwarnings("error")
+def test_loading_can_change_and_checks_the_priority_settings(tmp_path):
+    make(prioritized_replay=True, n_steps=3).save(tmp_path / "model")
+    assert KaimingDQN.load(tmp_path / "model", priority_alpha=0.2).replay_buffer.alpha == 0.2
+    uniform = KaimingDQN.load(tmp_path / "model", prioritized_replay=False).replay_buffer
+    assert uniform.n_steps == 3 and not isinstance(uniform, PrioritizedReplayBuffer)
+    with pytest.raises(UserError, match="alpha must be a number of at most 1"):
+        KaimingDQN.load(tmp_path / "model", priority_alpha=2)
+
+
+@pytest.mark.parametrize(
+    ("saved_with", "priorities_kept"),
+    [({"prioritized_replay": True}, True), ({"prioritized_replay": True, "priority_alpha": 1}, False), ({}, False)],
+)
+def test_a_prioritised_model_trains_on_any_saved_buffer(saved_with, priorities_kept, tmp_path):
+    saved = make(learning_starts=8, buffer_size=100, **saved_with).learn(40)
+    saved.save_replay_buffer(tmp_path / "buffer")
+    model = make(prioritized_replay=True, learning_starts=0)
+    model.load_replay_buffer(tmp_path / "buffer")
+    buffer = model.replay_buffer
+    assert np.array_equal(buffer.observations, saved.replay_buffer.observations)
+    assert (buffer.alpha, np.count_nonzero(buffer.priorities)) == (0.6, 40)
+    assert (len(np.unique(buffer.priorities.flat[:40])) > 1) == priorities_kept
+    model.learn(20)
+    assert np.count_nonzero(buffer.priorities) == 60
+
+
+def test_a_uniform_model_stays_uniform_on_a_prioritised_buffer(tmp_path):
+    make(prioritized_replay=True).learn(40).save_replay_buffer(tmp_path / "buffer")
+    model = make(learning_starts=0)
+    model.load_replay_buffer(tmp_path / "buffer")
+    model.learn(20)
+    assert len(np.unique(model.replay_buffer.priorities.flat[:60])) == 1
+
+
+class OwnBuffer(PrioritizedReplayBuffer):
+    def __init__(self, *args, note, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.note = note
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_buffer_class_is_honoured_or_refused_by_name(tmp_path):
+    own = {"replay_buffer_class": OwnBuffer, "replay_buffer_kwargs": {"note": "mine"}}
+    make(prioritized_replay=True, n_steps=2, **own).save(tmp_path / "model")
+    buffer = KaimingDQN.load(tmp_path / "model").replay_buffer
+    assert (buffer.note, buffer.n_steps) == ("mine", 2)
+    with pytest.raises(UserError, match="prioritized_replay cannot use the replay_buffer_class ReplayBuffer"):
+        make(prioritized_replay=True, replay_buffer_class=ReplayBuffer)
+
+
+class FirstThree(BaseFeaturesExtractor):
+    def __init__(self, observation_space):
+        super().__init__(observation_space, features_dim=3)
+
+    def forward(self, observations):
+        return observations[:, :3]
+
+
+def test_sb3s_policy_settings_work_and_the_policy_acts_without_dropout_saved_or_not(tmp_path):
+    policy_kwargs = {
+        "net_arch": [7],
+        "activation_fn": partial(nn.LeakyReLU, 0.3),
+        "features_extractor_class": FirstThree,
+        "optimizer_class": th.optim.RMSprop,
+        "optimizer_kwargs": {"fused": True, "alpha": 0.9},
+        "dropout": 0.5,
+    }
+    model = make(policy_kwargs=policy_kwargs, learning_starts=8).learn(40)
+    model.policy.save(tmp_path / "policy")
+    observations = th.randn(500, 9)
+    acted = [policy(observations) for policy in (model.policy, KaimingPolicy.load(tmp_path / "policy", "cpu"))]
+    greedy = model.predict(observations.numpy(), deterministic=True)[0].tolist()
+    assert acted[0].tolist() == acted[1].tolist() == greedy
+    linear, activation, dropout, _ = model.q_net.q_net
+    assert (linear.weight.shape, activation.negative_slope, dropout.p) == ((7, 3), 0.3, 0.5)
+    assert model.policy.optimizer.defaults["alpha"] == 0.9
+    assert make(policy_kwargs={"optimizer_kwargs": {"fused": True}}).policy.optimizer.defaults["fused"]
 
 
 def test_pixels_train():

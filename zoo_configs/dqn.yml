@@ -39,6 +39,7 @@ FlappyBird-v0:
     exploration_initial_eps: 0.99
     exploration_final_eps: 0.01
     exploration_decay_steps: 1000
+    random_warm_up: false
     policy_kwargs: {net_arch: [256, 256], dropout: 0.1, kaiming: true}
 
 Trading-v0:
@@ -73,4 +74,5 @@ Trading-v0:
     exploration_initial_eps: 0.99
     exploration_final_eps: 0.01
     exploration_decay_steps: 1000
+    random_warm_up: false
     policy_kwargs: {net_arch: [256, 256]}

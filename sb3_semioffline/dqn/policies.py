@@ -1,47 +1,52 @@
 """The paper's Q-network: SB3's, with dropout and Kaiming weights."""
 
-from typing import Any
+import inspect
+from typing import Annotated, Any
 
+from pydantic import Field
 from stable_baselines3.common.torch_layers import NatureCNN
+from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import nn
 
-from sb3_semioffline.errors import check_choice, check_range
+from sb3_semioffline.settings import Number, checked
 
 
 class KaimingPolicy(DQNPolicy):
     """
     ``DQNPolicy`` with the paper's two changes. Other arguments are ``DQNPolicy``'s.
 
-    SB3 puts the online network in training mode for updates only, and the target network never, so
-    dropout affects neither the actions nor the targets.
+    The online network is in training mode for updates only, and the target network never, so dropout
+    affects neither the actions nor the targets.
 
     :param dropout: The share of each hidden layer's units dropped in an update
-    :param kaiming: Draw weights with variance 2 / fan-in and zero the biases; otherwise keep PyTorch's
+    :param kaiming: Draw weights with variance 2 / fan-in and zero the biases, in the features extractor too;
+        otherwise keep PyTorch's
     """
 
-    def __init__(self, *args: Any, dropout: float = 0.1, kaiming: bool = True, **kwargs: Any):
-        check_range("dropout", dropout, 0, 0.99)
-        check_choice("kaiming", kaiming, (False, True))
+    @checked
+    def __init__(
+        self, *args: Any, dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.1, kaiming: bool = True, **kwargs: Any
+    ):
+        # Set first, because SB3's constructor builds the networks.
         self.dropout = dropout
         self.kaiming = kaiming
         super().__init__(*args, **kwargs)
+        self.set_training_mode(False)
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        # The zoo's configs ask for a fused optimiser, only for speed. Some, such as RMSprop, have no such form.
+        if "fused" not in inspect.signature(self.optimizer_class).parameters:
+            self.optimizer_kwargs = {name: value for name, value in self.optimizer_kwargs.items() if name != "fused"}
+        super()._build(lr_schedule)
 
     def make_q_net(self) -> QNetwork:
+        """A new Q-network. SB3 calls this twice, for the online network and for the target."""
         network = super().make_q_net()
         if self.dropout:
-            layers: list[nn.Module] = []
-            for layer in network.q_net:
-                layers.append(layer)
-                if isinstance(layer, self.activation_fn):
-                    layers.append(nn.Dropout(self.dropout))
-            network.q_net = nn.Sequential(*layers)
+            network.q_net = _with_dropout(network.q_net, self.dropout)
         if self.kaiming:
-            for module in network.modules():
-                if isinstance(module, nn.Linear | nn.Conv2d):
-                    nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
-                    if module.bias is not None:
-                        nn.init.zeros_(module.bias)
+            _draw_kaiming_weights(network)
         return network
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
@@ -52,4 +57,24 @@ class KaimingCnnPolicy(KaimingPolicy):
     """``KaimingPolicy`` behind the convolutions of SB3's ``CnnPolicy``, for images."""
 
     def __init__(self, *args: Any, **kwargs: Any):
-        super().__init__(*args, **{"features_extractor_class": NatureCNN, **kwargs})
+        kwargs.setdefault("features_extractor_class", NatureCNN)
+        super().__init__(*args, **kwargs)
+
+
+def _with_dropout(mlp: nn.Sequential, dropout: float) -> nn.Sequential:
+    """The same layers, with dropout after each activation."""
+    layers: list[nn.Module] = []
+    for layer in mlp:
+        layers.append(layer)
+        is_activation = not isinstance(layer, nn.Linear)
+        if is_activation:
+            layers.append(nn.Dropout(dropout))
+    return nn.Sequential(*layers)
+
+
+def _draw_kaiming_weights(network: nn.Module) -> None:
+    for module in network.modules():
+        if isinstance(module, nn.Linear | nn.Conv2d):
+            nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
+            if module.bias is not None:
+                nn.init.zeros_(module.bias)
