@@ -152,7 +152,7 @@ def test_a_batch_plays_the_same_games_as_single_envs(settings):
             assert (reward, terminated or truncated) == (rewards[row], dones[row])
             if dones[row]:
                 assert infos[row]["score"] == info["score"]
-                assert np.array_equal(observations[row], observe(batch.state[row], env.rules, env.observation))
+                assert np.array_equal(observations[row], observe(batch.state.game(row), env.rules, env.observation))
                 endings.add(infos[row]["TimeLimit.truncated"])
                 del playing[row]
     assert endings == {True, False}
@@ -170,7 +170,7 @@ def test_a_batch_deals_each_course_once():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"observation": "lidar"}, {"difficulty": 3}, {"stochastic": "no"}, {"max_pipes": 0}, {"margin": -1}],
+    [{"observation": "lidar"}, {"difficulty": 3}, {"stochastic": "often"}, {"max_pipes": 0}, {"margin": -1}],
 )
 def test_bad_settings_are_named(settings):
     with pytest.raises(UserError, match=next(iter(settings))):

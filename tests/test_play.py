@@ -3,10 +3,11 @@ from itertools import pairwise
 import pytest
 import torch as th
 from PIL import Image
-from sb3_contrib import QRDQN
+from sb3_contrib import QRDQN, RecurrentPPO
 from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_semioffline import KaimingDQN, UserError
+from sb3_semioffline import KaimingDQN, UserError, make_vec_env
 from sb3_semioffline.envs.flappy import drawing, physics
 from sb3_semioffline.envs.flappy.drawing import pygame
 from sb3_semioffline.envs.flappy.env import FlappyBirdEnv
@@ -61,6 +62,36 @@ def test_scores_are_those_of_the_real_game_seen_or_unseen(pilot, window):
     training = {"margin": 15, "crash_penalty": 5}
     for render in (False, True):
         assert play(pilot, training, seed=7, n_episodes=5, max_pipes=4, render=render) == expected
+
+
+def test_stacked_frames_reach_the_agent_oldest_first_seen_or_unseen(pilot, window):
+    settings = {"observation": "distances"}
+    stacked = VecFrameStack(make_vec_env("FlappyBird-v0", **settings), 3)
+    model = KaimingDQN("MlpPolicy", stacked, buffer_size=10, policy_kwargs={"net_arch": []})
+    layer = model.q_net.q_net[0]
+    with th.no_grad():  # The pilot's rule, on the newest frame's height
+        layer.weight.zero_()
+        layer.weight[0, 5], layer.bias[0] = 1, 1.52
+    expected = [score_alone(pilot, seed, 4) for seed in range(7, 12)]
+    for render in (False, True):
+        assert play(model, settings, frame_stack=3, seed=7, n_episodes=5, max_pipes=4, render=render) == expected
+    with pytest.raises(UserError, match=r"shape \(6,\), but .* frame_stack 1 gives \(2,\)"):
+        play(model, settings, render=False)
+
+
+def test_a_recurrent_agent_keeps_its_memory_within_an_episode(window, monkeypatch):
+    model = RecurrentPPO("MlpLstmPolicy", FlappyBirdEnv(), policy_kwargs={"lstm_hidden_size": 4}, device="cpu")
+    predict, calls = model.predict, []
+
+    def spy(observations, memory, starts, deterministic):
+        calls.append((memory is not None, bool(starts[0])))
+        return predict(observations, memory, starts, deterministic)
+
+    monkeypatch.setattr(model, "predict", spy)
+    for render in (False, True):
+        calls.clear()
+        play(model, {}, max_pipes=1, render=render)
+        assert calls[0] == (False, True) and set(calls[1:]) == {(True, False)}
 
 
 def test_closing_the_window_ends_play(pilot, window):

@@ -2,21 +2,24 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import gymnasium as gym
 import numpy as np
+from pydantic import Field
 
 from sb3_semioffline.envs.batched import BatchedEnv, Infos
 from sb3_semioffline.envs.flappy import physics
-from sb3_semioffline.envs.flappy.observations import OBSERVATIONS, observation_space, observe
-from sb3_semioffline.envs.flappy.physics import Ints, Rules, State
-from sb3_semioffline.errors import check_choice, check_range
+from sb3_semioffline.envs.flappy.observations import Observation, observation_space, observe
+from sb3_semioffline.envs.flappy.physics import Difficulty, Ints, Rules, State
+from sb3_semioffline.settings import Count, NonNegative, checked
 
 if TYPE_CHECKING:
     from sb3_semioffline.envs.flappy.drawing import Screen
 
-LATE_X = physics.EXIT_X + 5 * physics.PIPE_SPEED
+LATE_FRAMES = 6
+LATE_X = physics.EXIT_X + (LATE_FRAMES - 1) * physics.PIPE_SPEED  # Where a pipe is on the first of its last frames
+MAX_MARGIN = 20
 
 
 class FlappyBirdEnv(gym.Env):
@@ -58,50 +61,45 @@ class FlappyBirdEnv(gym.Env):
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": physics.FPS}  # noqa: RUF012
-    state: State
+    observation_space: gym.spaces.Box
+    state: State[int]
 
+    @checked
     def __init__(
         self,
-        observation: str = "full",
-        difficulty: str = "hard",
+        observation: Observation = "full",
+        difficulty: Difficulty = "hard",
         stochastic: bool = False,
-        max_pipes: int | None = None,
-        crash_penalty: float = 0.0,
-        late_flap_penalty: float = 0.0,
-        margin: int = 0,
-        render_mode: str | None = None,
+        max_pipes: Count | None = None,
+        crash_penalty: NonNegative = 0.0,
+        late_flap_penalty: NonNegative = 0.0,
+        margin: Annotated[NonNegative, Field(le=MAX_MARGIN)] = 0,
+        render_mode: Literal["human", "rgb_array"] | None = None,
     ):
-        check_choice("observation", observation, OBSERVATIONS)
-        check_choice("difficulty", difficulty, physics.GAPS)
-        check_choice("stochastic", stochastic, (False, True))
-        check_choice("render_mode", render_mode, (None, *self.metadata["render_modes"]))
-        check_range("crash_penalty", crash_penalty, 0)
-        check_range("late_flap_penalty", late_flap_penalty, 0)
-        check_range("margin", margin, 0, 20)
-        if max_pipes is not None:
-            check_range("max_pipes", max_pipes, 1)
         self.observation = observation
         self.rules = Rules(physics.GAPS[difficulty], stochastic, margin)
         self.max_pipes = sys.maxsize if max_pipes is None else max_pipes
-        self.crash_penalty = float(crash_penalty)
-        self.late_flap_penalty = float(late_flap_penalty)
+        self.crash_penalty = crash_penalty
+        self.late_flap_penalty = late_flap_penalty
         self.render_mode = render_mode
         self.observation_space = observation_space(observation)
         self.action_space = gym.spaces.Discrete(2)
         self._screen: Screen | None = None
 
     def batched(self, n_envs: int) -> "FlappyBirdBatch":
+        """``n_envs`` games with this env's settings, as an SB3 ``VecEnv``."""
         return FlappyBirdBatch(self, n_envs)
 
-    def transition(self, state: State, flap: Ints) -> tuple[State, Any, Ints, Ints]:
-        """The next state, the reward, terminated and truncated, for one game or a batch."""
+    def transition(self, state: State[Ints], flap: Ints) -> tuple[State[Ints], float | np.ndarray, Ints, Ints]:
+        """Play a frame of one game or of a batch. Returns the next state, the reward, terminated and truncated."""
         after, scored, crashed = physics.step(state, flap, self.rules)
         reward = scored - self.crash_penalty * crashed
         if self.late_flap_penalty:
-            reward -= self.late_flap_penalty * (flap & (state.x <= LATE_X))
+            flapped_late = flap & (state.x <= LATE_X)
+            reward -= self.late_flap_penalty * flapped_late
         return after, reward, crashed, after.score >= self.max_pipes
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, int]]:
         super().reset(seed=seed)
         course, wind = _draw_numbers(self.np_random, 1)[0].tolist()
         self.state = physics.start(course, wind, self.rules)
@@ -109,21 +107,22 @@ class FlappyBirdEnv(gym.Env):
             self.render()
         return observe(self.state, self.rules, self.observation), {"score": 0}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, int]]:
         self.state, reward, terminated, truncated = self.transition(self.state, bool(action))
         if self.render_mode == "human":
             self.render()
         observation = observe(self.state, self.rules, self.observation)
-        return observation, reward, terminated, truncated, {"score": self.state.score}
+        return observation, float(reward), bool(terminated), bool(truncated), {"score": self.state.score}
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         return self.draw(self.state)
 
-    def draw(self, state: State) -> np.ndarray | None:
-        """Show one game as ``render_mode`` says."""
+    def draw(self, state: State[int]) -> np.ndarray | None:
+        """Show one game as ``render_mode`` says. Returns the frame if that is ``rgb_array``."""
         if self.render_mode is None:
             return None
         if self._screen is None:
+            # Imported here, so that training does not wait for pygame.
             from sb3_semioffline.envs.flappy.drawing import Screen
 
             self._screen = Screen(self.rules, window=self.render_mode == "human")
@@ -141,31 +140,38 @@ class FlappyBirdBatch(BatchedEnv):
     Many games of ``FlappyBirdEnv`` at once. After ``seed(s)``, row i first plays the course of seed s + i.
 
     ``info["score"]`` is given on an episode's last step.
+
+    :param env: The env whose settings the games share
+    :param n_envs: The number of games
     """
 
     env: FlappyBirdEnv
 
     def __init__(self, env: FlappyBirdEnv, n_envs: int):
         super().__init__(env, n_envs)
-        self.state = State(*np.zeros((len(State.__slots__), n_envs), dtype=np.int64))
+        # All three are empty until the first reset.
+        self.state: State[np.ndarray] = State(*(np.zeros(n_envs, dtype=np.int64) for _ in State.__slots__))
         self._observations = observe(self.state, env.rules, env.observation)
-        self._deal(_draw_numbers(self.np_random, 0))
+        self._prepare_spare_games(_draw_numbers(self.np_random, 0))
 
-    def _deal(self, numbers: np.ndarray) -> None:
-        """Set up new games in advance: a few end on most steps, and a few cost as much as hundreds."""
-        self._spare = physics.start(numbers[:, 0], numbers[:, 1], self.env.rules)
+    def _prepare_spare_games(self, numbers: np.ndarray) -> None:
+        """Set up new games in advance. A few games end on most steps, and setting up hundreds costs no more."""
+        courses, winds = numbers.T
+        self._spare = physics.start(courses, winds, self.env.rules)
         self._spare_observations = observe(self._spare, self.env.rules, self.env.observation)
-        self._used = 0
+        self._n_spares_used = 0
 
     def restart(self, rows: np.ndarray, seeds: Sequence[int | None] | None = None) -> None:
         if seeds is not None:
-            self._deal(np.concatenate([_draw_numbers(np.random.default_rng(seed), 1) for seed in seeds]))
-            # It was seeded like row 0, whose course it would deal again.
+            numbers = [_draw_numbers(np.random.default_rng(seed), 1) for seed in seeds]
+            self._prepare_spare_games(np.concatenate(numbers))
+            # The batch's generator has row 0's seed, so without a new one it would repeat that row's course.
             self.np_random = self.np_random.spawn(1)[0]
-        elif self._used + len(rows) > len(self._spare_observations):
-            self._deal(_draw_numbers(self.np_random, 2 * self.num_envs))
-        taken = slice(self._used, self._used + len(rows))
-        self._used = taken.stop
+        elif self._n_spares_used + len(rows) > len(self._spare_observations):
+            self._prepare_spare_games(_draw_numbers(self.np_random, 2 * self.num_envs))
+
+        taken = slice(self._n_spares_used, self._n_spares_used + len(rows))
+        self._n_spares_used = taken.stop
         for name in State.__slots__:
             getattr(self.state, name)[rows] = getattr(self._spare, name)[taken]
         self._observations[rows] = self._spare_observations[taken]
@@ -175,21 +181,24 @@ class FlappyBirdBatch(BatchedEnv):
         self.state, rewards, terminated, truncated = self.env.transition(self.state, flap)
         self._observations = observe(self.state, self.env.rules, self.env.observation)
         infos: Infos = [{} for _ in range(self.num_envs)]
-        for row in (terminated | truncated).nonzero()[0].tolist():
+        (ended,) = (terminated | truncated).nonzero()
+        for row in ended.tolist():
             infos[row]["score"] = self.state.score.item(row)
-        return rewards, terminated, truncated, infos
+        return np.asarray(rewards), terminated, truncated, infos
 
     def observe(self, rows: np.ndarray | slice) -> np.ndarray:
         return self._observations[rows].copy()
 
     def get_images(self) -> Sequence[np.ndarray | None]:
-        return [self.env.draw(self.state[row]) for row in range(self.num_envs)]
+        return [self.env.draw(self.state.game(row)) for row in range(self.num_envs)]
 
     def render(self, mode: str | None = None) -> np.ndarray | None:
-        # SB3 leaves a window to each env, and these games share one: it shows the first.
-        return self.env.draw(self.state[0]) if self.render_mode == "human" else super().render(mode)
+        if self.render_mode == "human":
+            # SB3 leaves a window to each env, and these games share one: it shows the first.
+            return self.env.draw(self.state.game(0))
+        return super().render(mode)
 
 
 def _draw_numbers(rng: np.random.Generator, n_games: int) -> np.ndarray:
-    """Each game's first ``course`` and ``wind``."""
+    """A row for each game: the ``course`` and the ``wind`` that it starts with."""
     return rng.integers(1, physics.MODULUS, size=(n_games, 2))
