@@ -1,10 +1,10 @@
 """Writing files so that nothing is lost and text stays text."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 from uuid import uuid4
 
 import pandas as pd
@@ -38,7 +38,27 @@ def write_text(path: str | Path, text: str) -> None:
         file.write(text.encode())
 
 
-def quote_cell(cell: Any) -> Any:
+def refuse_overwrite(outputs: Iterable[Path], inputs: Iterable[str | Path]) -> None:
+    """
+    Refuse to write over an input, under any of its names, or into a folder that is read as a whole.
+
+    :param outputs: The files that are about to be written
+    :param inputs: Files and folders; those that no longer exist are passed over
+    """
+    sources = [Path(source).expanduser() for source in inputs]
+    sources = [source for source in sources if source.exists()]
+    for output in outputs:
+        for source in sources:
+            if source.is_dir() and output.resolve().is_relative_to(source.resolve()):
+                raise UserError(
+                    f"writing {output} would overwrite or add to the prices in {source}; choose another --out"
+                )
+            files = source.rglob("*") if source.is_dir() else [source]
+            if output.exists() and any(file.exists() and output.samefile(file) for file in files):
+                raise UserError(f"writing {output} would overwrite the input {source}; choose another --out")
+
+
+def quote_cell(cell: object) -> object:
     """Stop a spreadsheet from running a text cell as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
@@ -47,5 +67,6 @@ def to_csv(table: pd.DataFrame) -> str:
     """The table's columns (not its index) as CSV, with text that a spreadsheet would run quoted."""
     table = table.rename(columns=quote_cell)
     for column in table.select_dtypes(include=["object", "string", "category"]):
+        # As categories, each distinct text is looked at once.
         table[column] = table[column].astype("category").map(quote_cell)
     return table.to_csv(index=False, lineterminator="\n")
