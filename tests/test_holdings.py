@@ -38,6 +38,14 @@ def test_mappings_dataframes_and_workbooks(tmp_path):
         assert read_holdings(holdings) == EXPECTED
 
 
+@pytest.mark.parametrize("code", ["005930", "5930", "5930.0"])
+@pytest.mark.parametrize("in_universe", ["005930", "5930"])
+def test_a_numeric_code_is_the_universes_however_it_is_padded(code, in_universe, tmp_path):
+    universe = ["000660", in_universe]
+    assert read(tmp_path, f"ticker,shares\n{code},7\ncash,5", universe) == ({in_universe: 7}, 5)
+    assert read_holdings({5930: 7, "cash": 5}, universe) == ({in_universe: 7}, 5)
+
+
 def test_cash_in_capitals_is_a_ticker_where_the_universe_has_it(tmp_path):
     assert read(tmp_path, "ticker,shares\nCASH,3\ncash,5", ["CASH"]) == ({"CASH": 3}, 5)
     with pytest.raises(UserError, match=r"no row for cash.*CASH in capitals"):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sb3_semioffline.data.sources import load_prices
+from sb3_semioffline.data.sources import load_prices, source_paths
 from sb3_semioffline.data.universes import UNIVERSES
 from sb3_semioffline.errors import UserError
 
@@ -58,7 +58,7 @@ def test_real_moves_load_as_they_are(bars):
     during_the_day = step(bars, 0.5)
     during_the_day.loc[DAY, [("open", "B"), ("high", "B")]] *= 2
     spike = bars["close"].copy()
-    spike.loc[DAY, "B"] /= 2
+    spike.loc[DAY, "B"] /= 2.9
     coins = step(bars, 2)["close"].set_axis(pd.date_range("2020-01-01", periods=120))
     declared = step(bars, 0.5).rename(columns={"close": "adj close"})
     crashes = [step(bars, move)["close"] for move in (0.4, 0.48, 0.57)] + [step(bars, 0.5, "ABC")["close"]]
@@ -175,6 +175,9 @@ def test_a_papers_market_and_its_index_come_from_the_folder(bars, tmp_path, monk
     (bars["close", "A"] * 7).rename("close").to_csv(tmp_path / "nasdaq100_index.csv")
     for data in (None, path, tmp_path):
         np.testing.assert_allclose(load_prices(data, "Nasdaq-v0").index, bars["close", "A"] * 7)
+        assert source_paths(data, "Nasdaq-v0") == [path, tmp_path / "nasdaq100_index.csv"]
+    assert source_paths(tmp_path, "Portfolio-v0") == [tmp_path]
+    assert source_paths(bars, "Nasdaq-v0") == source_paths(None, "Crypto-v0") == []
     monkeypatch.setenv("SB3_SEMIOFFLINE_DATA", str(tmp_path / "typo"))
     with pytest.raises(UserError, match="not a folder"):
         load_prices(None, "Nasdaq-v0")

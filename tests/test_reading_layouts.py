@@ -61,7 +61,7 @@ def assert_reads_as(prices, market, bars=True):
             np.testing.assert_allclose(getattr(prices, name.lower()), expected, rtol=1e-12)
 
 
-def write_in_random_style(rng, path, header, body):
+def write_in_random_style(rng, path, header, body, moneys=("{}", "${}", "{} €")):
     def pick(*choices):
         return choices[rng.integers(len(choices))]
 
@@ -70,7 +70,7 @@ def write_in_random_style(rng, path, header, body):
         *("%Y-%m-%d 00:00:00+09:00", "%Y-%m-%dT23:59:59.999Z", "%A, %d %B %Y"),
     )
     group, mark = pick(("", "."), (",", "."), ("", ","), (".", ","), ("\u202f", ","), ("'", "."))
-    money, empty, separator = pick("{}", "${}", "{} €"), pick("", "null", "#N/A", "-"), pick(*",;\t|")
+    money, empty, separator = pick(*moneys), pick("", "null", "#N/A", "-"), pick(*",;\t|")
     quote_all, pad = pick(True, False), pick("", " ")
 
     def spell(cell):
@@ -108,7 +108,7 @@ def test_random_layouts_read_back(layout, seed, tmp_path):
     elif layout == "folder":
         for ticker, rows in long(market).groupby("Ticker"):
             body = rows.drop(columns="Ticker")
-            write_in_random_style(rng, tmp_path / f"{ticker}.csv", [map(case, body.columns)], body)
+            write_in_random_style(rng, tmp_path / f"{ticker}.csv", [map(case, body.columns)], body, ("{}", "{} €"))
         path = tmp_path
     else:
         header = [["Price", *fields], ["Ticker", *tickers]][:: 1 if layout == "fields first" else -1]
@@ -231,6 +231,7 @@ def test_date_format_settles_day_and_month(date_format, last, tmp_path):
         ("Date;X\n2024-01-15;1,234\n2024-01-16;1,236", "1,234 can be a fraction or thousands.*--decimal"),
         ("Date,X\n2024-01-15,1\n2024-01-16,about 2", "X on 2024-01-16 is 'about 2'"),
         ("Date,X\n2024-01-15,1\n2024-13-45,1\n2024-01-17,1", "cannot read '2024-13-45' as a date"),
+        ("Date,X,Y\n2024-01-15,ð§1.5,2", "X on 2024-01-15 .*not a number.*CSV UTF-8"),
         ("Date,X\n2024-13-45,1\n2024-01-17,1", "cannot read '2024-13-45' as a date"),
         ("Date,X\n2024-12-01,1\n15/01/2024,1\n16/01/2024,1", "mixes dates"),
         ("Date,Open,Close\n2024-01-15,999,999.5\n2024-01-16,1,000.5,1,001.5", "more cells.*2024-01-16"),
@@ -285,8 +286,68 @@ def test_data_command_reports_and_writes_a_file_that_reads_back(tmp_path, capsys
     first, again = load_prices(path), load_prices(out)
     for field in data.CLEAN_FIELDS:
         pd.testing.assert_frame_equal(getattr(again, field), getattr(first, field), rtol=1e-14)
-    with pytest.raises(UserError, match="would overwrite"):
-        data.run(str(path), str(path))
+
+
+def test_data_command_never_writes_over_or_among_its_inputs(market, tmp_path, monkeypatch):
+    folder = tmp_path / "prices"
+    folder.mkdir()
+    prices = folder / "crypto.csv.gz"
+    index = folder / "crypto_index.csv"
+    long(market).to_csv(prices, index=False)
+    market["Close"]["NA"].to_csv(index)
+    (tmp_path / "link.csv").symlink_to(prices)
+    (tmp_path / "hard.csv").hardlink_to(prices)
+    monkeypatch.setenv("SB3_SEMIOFFLINE_DATA", str(folder))
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    same_file = [prices, tmp_path / "link.csv", tmp_path / "hard.csv"]
+    refused = {
+        prices: same_file,
+        folder: [*same_file, folder / "new.csv", folder / "below" / "new.csv"],
+        "Crypto-v0": [*same_file, index, folder / "crypto.csv"],
+    }
+    for source, outs in refused.items():
+        for out in outs:
+            with pytest.raises(UserError, match="choose another --out"):
+                data.run(str(source), str(out))
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    data.run("Crypto-v0", str(folder / "clean.csv"))
+    assert load_prices(folder / "clean.csv").tickers == ["000001", "NA", "TRUE"]
+
+
+@pytest.mark.parametrize("layout", ["long", "two levels", "wide", "parquet", "undecided decimal"])
+def test_codes_stay_text_when_all_are_numeric(layout, tmp_path):
+    market = make_market(np.random.default_rng(0), ["000660", "005930"])
+    path = tmp_path / "prices"
+    if layout == "long":
+        long(market).to_csv(path, index=False)
+    elif layout == "two levels":
+        two_levels(market).to_csv(path)
+    elif layout == "wide":
+        market["Close"].to_csv(path)
+    elif layout == "parquet":
+        long(market).to_parquet(path)
+    else:
+        rows = [f"{day:%Y-%m-%d};000660;1,234" for day in pd.bdate_range("2020-01-01", periods=70)]
+        path.write_text("\n".join(["date;code;close", *rows, "2020-01-01;005930;1,5"]))
+    assert load_prices(path).tickers == ["000660", "005930"]
+
+
+def test_a_code_matches_with_or_without_its_zeros():
+    as_text = long(make_market(np.random.default_rng(0), ["000660", "005930"]))
+    as_numbers = as_text.astype({"Ticker": int})
+    assert load_prices(as_numbers).tickers == ["5930", "660"]
+    expected = load_prices(as_text).close["005930"]
+    assert load_prices(as_numbers, tickers="005930").close["005930"].equals(expected.dropna())
+    assert load_prices(as_text).select(["5930"]).close["5930"].equals(expected)
+
+
+@pytest.mark.parametrize(
+    ("zone", "week"), [("Asia/Riyadh", "Sun Mon Tue Wed Thu"), ("Asia/Tokyo", "Mon Tue Wed Thu Fri")]
+)
+def test_a_local_midnight_written_in_utc_keeps_its_day(zone, week):
+    days = pd.bdate_range("2024-01-01", periods=15, freq="C", weekmask=week)
+    close = pd.DataFrame({"X": 10.0}, days.tz_localize(zone).tz_convert("UTC"))
+    assert list(load_prices(close).dates) == list(days)
 
 
 def test_a_csv_needs_no_heavy_or_optional_library():

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import threading
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +17,7 @@ from tenacity import wait_none
 from yfinance.data import YfData
 from yfinance.exceptions import YFRateLimitError
 
-from sb3_semioffline.data import yahoo
+from sb3_semioffline.data import yahoo_cache, yahoo_download
 from sb3_semioffline.data.sources import load_prices
 from sb3_semioffline.data.universes import UNIVERSES
 from sb3_semioffline.errors import UserError
@@ -26,7 +28,13 @@ CLOSE = 100.0 + np.arange(len(DAYS))
 
 class FakeYahoo:
     def __init__(self):
-        self.asked, self.failures, self.gone, self.factor = [], {}, set(), 0.5
+        self.asked = []
+        self.failures = {}  # by symbol, the answers to give before a proper one
+        self.gone = set()
+        self.currencies = {}
+        self.closes = {}
+        self.splits = {}
+        self.factor = 0.5
 
     def chart(self, symbol):
         if symbol in self.gone:
@@ -34,10 +42,19 @@ class FakeYahoo:
             return {"chart": {"result": None, "error": error}}
         zone = "Asia/Shanghai" if symbol.endswith(".SS") else "America/New_York"
         stamps = (DAYS + pd.Timedelta("9.5h")).tz_localize(zone).as_unit("s").asi8
-        quote = {"open": CLOSE - 1, "high": CLOSE + 2, "low": CLOSE - 2, "close": CLOSE, "volume": CLOSE * 10}
-        meta = {"currency": "USD", "instrumentType": "EQUITY", "exchangeTimezoneName": zone}
-        indicators = {"quote": [quote], "adjclose": [{"adjclose": CLOSE * self.factor}]}
+        close = self.closes.get(symbol, CLOSE)
+        quote = {"open": close - 1, "high": close + 2, "low": close - 2, "close": close, "volume": close * 10}
+        meta = {
+            "currency": self.currencies.get(symbol, "USD"),
+            "instrumentType": "EQUITY",
+            "exchangeTimezoneName": zone,
+        }
+        indicators = {"quote": [quote], "adjclose": [{"adjclose": close * self.factor}]}
         result = {"meta": meta | {"validRanges": ["max"]}, "timestamp": stamps, "indicators": indicators}
+        if symbol in self.splits:
+            day, ratio = self.splits[symbol]
+            split = {"date": int(stamps[day]), "numerator": ratio, "denominator": 1, "splitRatio": f"{ratio}:1"}
+            result["events"] = {"splits": {str(stamps[day]): split}}
         return {"chart": {"result": [result], "error": None}}
 
     def get(self, url, params=None, timeout=None):
@@ -46,7 +63,7 @@ class FakeYahoo:
         answer = queue.pop(0) if (queue := self.failures.get(symbol)) else self.chart(symbol)
         if isinstance(answer, BaseException):
             raise answer
-        text = json.dumps(answer, default=np.ndarray.tolist)
+        text = json.dumps(answer, default=np.ndarray.tolist).replace("NaN", "null")
         return SimpleNamespace(text=text, json=lambda: json.loads(text), raise_for_status=lambda: None)
 
 
@@ -61,7 +78,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setattr(YfData, method, staticmethod(fake.get))
     no_zones = SimpleNamespace(lookup=lambda symbol: None, store=lambda symbol, zone: None)
     monkeypatch.setattr(yf.cache, "get_tz_cache", lambda: no_zones)
-    monkeypatch.setattr(yahoo, "BACK_OFF", wait_none())
+    monkeypatch.setattr(yahoo_download, "BACK_OFF", wait_none())
     monkeypatch.setenv("SB3_SEMIOFFLINE_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("SB3_SEMIOFFLINE_DATA", raising=False)
     monkeypatch.setitem(UNIVERSES, "Nasdaq-v0", replace(UNIVERSES["Nasdaq-v0"], tickers=tuple("ABCD")))
@@ -103,8 +120,8 @@ def test_rate_limits_and_dropped_connections_are_waited_out(server, capsys):
 @pytest.mark.parametrize(
     "failures",
     [
-        [YFRateLimitError()] * yahoo.ATTEMPTS,
-        [exceptions.ConnectionError("reset")] * yahoo.ATTEMPTS,
+        [YFRateLimitError()] * yahoo_download.ATTEMPTS,
+        [exceptions.ConnectionError("reset")] * yahoo_download.ATTEMPTS,
         [FakeYahoo().chart("C"), {"status_code": 500}],
         [KeyboardInterrupt()],
     ],
@@ -127,8 +144,8 @@ def test_no_network_fails_at_once_with_the_ways_out(server):
 
 def test_a_network_that_never_answers_is_not_waited_for(server, monkeypatch):
     release = threading.Event()
-    monkeypatch.setattr(yahoo, "download", lambda symbol: release.wait())
-    monkeypatch.setattr(yahoo, "FIRST_ANSWER_SECONDS", 0.01)
+    monkeypatch.setattr(yahoo_download, "download", lambda symbol: release.wait())
+    monkeypatch.setattr(yahoo_download, "FIRST_ANSWER_SECONDS", 0.01)
     with pytest.raises(UserError, match="no answer in time"):
         fetch("A")
     release.set()
@@ -166,8 +183,84 @@ def test_a_refresh_keeps_the_history_of_a_ticker_that_has_since_gone(server):
     assert any("no longer has B (kept as of" in note for note in prices.notes)
 
 
+SERVER_ERROR = {"chart": {"result": None, "error": {"code": "Internal Server Error", "description": "Oops"}}}
+
+
+@pytest.mark.parametrize(
+    "failures", [[SERVER_ERROR], [SERVER_ERROR] * 9, [FakeYahoo().chart("B"), *[SERVER_ERROR] * 9]]
+)
+def test_a_server_error_is_not_a_delisting(server, failures):
+    server.failures["B"] = list(failures)
+    with pytest.raises(UserError, match=r"cannot fetch B from Yahoo \(a server error"):
+        load_prices(None, "Nasdaq-v0")
+    assert not yahoo_cache.cache_path("B").exists()
+    server.failures.clear()
+    assert load_prices(None, "Nasdaq-v0").tickers == list("ABCD")
+
+
+@pytest.mark.parametrize(("symbol", "left"), [("B", "ACD"), ("^NDX", "ABCD")])
+def test_a_member_with_null_bars_does_not_block_its_universe(server, symbol, left):
+    server.closes[symbol] = CLOSE * np.nan
+    for _ in range(2):
+        server.asked.clear()
+        prices = load_prices(None, "Nasdaq-v0")
+        assert prices.tickers == list(left)
+        assert f"Yahoo no longer has {symbol} (left out)" in prices.notes
+    assert not server.asked
+
+
+def test_tickers_in_different_currencies_are_refused(server):
+    server.currencies = {"7203.T": "JPY", "^NDX": "EUR"}
+    for _ in range(2):  # from Yahoo, then from the cache
+        with pytest.raises(UserError, match=r"different currencies.*7203\.T in JPY; A, B in USD.*tickers:A,B$"):
+            fetch("A,B,7203.T")
+    assert load_prices(None, "Nasdaq-v0").index is not None  # the index is not traded
+
+
+def test_pence_among_pounds_are_converted(server):
+    server.currencies = {"BP.L": "GBp", "VUSA.L": "GBP"}
+    prices = fetch("BP.L,VUSA.L")
+    np.testing.assert_allclose(prices.raw_close, np.c_[CLOSE / 100, CLOSE])
+    np.testing.assert_allclose(prices.open["BP.L"], (CLOSE - 1) / 200)
+    np.testing.assert_allclose(prices.volume["BP.L"], CLOSE * 10)
+
+
+def test_yahoos_own_errors_are_not_traded(server):
+    day = np.arange(len(DAYS))
+    server.closes = {"A": np.where(day == 9, 100, 1) * CLOSE, "B": np.where(day < 20, 5, 1) * CLOSE}
+    server.splits = {"B": (20, 5)}
+    prices = fetch("A,B")
+    np.testing.assert_allclose(prices.close, np.c_[np.where(day == 9, np.nan, CLOSE), CLOSE] / 2)
+    assert not prices.extras
+    server.closes["C"] = np.where(day < 20, 1, 100) * CLOSE
+    with pytest.raises(UserError, match=f"Yahoo: C .* on {DAYS[20]:%Y-%m-%d} is too large a jump"):
+        fetch("C")
+
+
+def test_a_renamed_ticker_is_fetched_by_its_new_symbol(server):
+    server.gone = {"FI"}
+    np.testing.assert_allclose(fetch("FI").raw_close["FI"], CLOSE)
+    assert set(server.asked) == {"FISV"}
+
+
+def test_a_cache_written_by_release_0_1_0_opens_offline(server, tmp_path):
+    """Its files hold the made-up prices of this module, and no currency."""
+    shutil.copytree(Path(__file__).parent / "fixtures" / "yahoo_cache_1", tmp_path / "cache" / "yahoo")
+    prices = load_prices(None, "Nasdaq-v0")
+    assert list(prices.dates) == list(DAYS)
+    assert prices.tickers == list("ACD")
+    assert "Yahoo no longer has B (left out)" in prices.notes
+    expected = {"close": CLOSE / 2, "raw_close": CLOSE, "open": (CLOSE - 1) / 2, "volume": CLOSE * 10}
+    for field, values in expected.items():
+        np.testing.assert_allclose(getattr(prices, field)["D"], values)
+    np.testing.assert_allclose(prices.index, CLOSE / 2)
+    with pytest.raises(UserError, match=r"600519\.SS in CNY; A in USD"):
+        fetch("A,600519.SS")
+    assert not server.asked
+
+
 def rewrite_cache(symbol, **changes):
-    with np.load(path := yahoo.cache_path(symbol), allow_pickle=False) as file:
+    with np.load(path := yahoo_cache.cache_path(symbol), allow_pickle=False) as file:
         arrays = dict(file)
     np.savez(path, **arrays | changes)
 
@@ -180,8 +273,8 @@ def test_an_older_download_does_not_pass_for_a_delisting(server):
 
 def test_damaged_and_other_versions_of_cache_files_are_fetched_again(server):
     fetch("A,B,C")
-    yahoo.cache_path("A").write_bytes(yahoo.cache_path("A").read_bytes()[:99])
-    rewrite_cache("B", version=yahoo.VERSION + 1)
+    yahoo_cache.cache_path("A").write_bytes(yahoo_cache.cache_path("A").read_bytes()[:99])
+    rewrite_cache("B", version=yahoo_cache.VERSION + 1)
     server.asked.clear()
     assert fetch("A,B,C").close.notna().all(axis=None)
     assert set(server.asked) == {"A", "B"}

@@ -1,21 +1,49 @@
 """From the numbers that a source gave to prices that can be traded on."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.bars import clean_bars, clean_volume
 from sb3_semioffline.data.options import listing
 from sb3_semioffline.data.prices import Prices
-from sb3_semioffline.data.readers.layouts import CLOSES, EXTRA
+from sb3_semioffline.data.readers.blocks import CLOSES, EXTRA
+from sb3_semioffline.data.spikes import find_spikes
+from sb3_semioffline.data.weekends import find_padding
 from sb3_semioffline.errors import UserError
 
-ROUNDING = 1.002  # how far a close may lie outside its day's range
+Tables = Mapping[str, pd.DataFrame]
+
+FEWEST_DAYS_TO_JUDGE = 20  # fewer rows say too little about their spacing
+WEEK = 7
 
 
-def _check_values(tables: dict[str, pd.DataFrame], source: str) -> None:
+def _name_cells(table: pd.DataFrame, where: np.ndarray) -> list[str]:
+    return [f"{table.columns[asset]} on {table.index[day]:%Y-%m-%d}" for day, asset in np.argwhere(where)]
+
+
+def _final_zeros(tables: Tables) -> np.ndarray | None:
+    """Where an asset that had a price closes at 0 and never has a price again; None if none does."""
+    closes = [tables[field].to_numpy() for field in CLOSES if field in tables]
+    zero = np.logical_or.reduce([values == 0 for values in closes])
+    if not zero.any():
+        return None
+    positive = np.logical_or.reduce([values > 0 for values in closes])
+    had_price = np.logical_or.accumulate(positive)
+    has_price_again = np.logical_or.accumulate(positive[::-1])[::-1]
+    return zero & had_price & ~has_price_again
+
+
+def _check_values(tables: Tables, source: str) -> None:
     for field, table in tables.items():
+        if field.startswith(EXTRA):
+            continue
         values = table.to_numpy()
         # Vendors write a zero for an open, high or low that they lack.
-        wrong = ((values <= 0) if field in CLOSES else (values < 0)) | (values == np.inf)
+        too_low = values <= 0 if field in CLOSES else values < 0
+        wrong = too_low | (values == np.inf)
         if wrong.any():
             day, asset = np.argwhere(wrong)[0]
             raise UserError(
@@ -25,121 +53,97 @@ def _check_values(tables: dict[str, pd.DataFrame], source: str) -> None:
 
 
 def _check_daily(dates: pd.DatetimeIndex, source: str) -> None:
-    if len(dates) >= 20 and (step := np.median(np.diff(dates) / np.timedelta64(1, "D"))) >= 7:
+    if len(dates) < FEWEST_DAYS_TO_JUDGE:
+        return
+    step = np.median(np.diff(dates) / np.timedelta64(1, "D"))
+    if step >= WEEK:
         raise UserError(f"{source} has a row every {step:g} days from {dates[0]:%Y-%m-%d}; prices must be daily")
 
 
-def _closes(tables: dict[str, pd.DataFrame], notes: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The adjusted closes, and the closes as given."""
-    raw, adjusted = tables.get("close"), tables.get("adj_close")
-    if raw is None or adjusted is None:
-        only = adjusted if raw is None else raw
-        return only, only
-    if len(plain := adjusted.columns[adjusted.isna().all() & raw.notna().any()]):
-        if len(plain) < raw.shape[1]:
-            notes.append(f"No adjusted close for {listing(plain)}: the close is used as it is")
+def _closes(tables: Tables, notes: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The adjusted closes and the closes as given, both on the same days."""
+    if "adj_close" not in tables:
+        return tables["close"], tables["close"]
+    if "close" not in tables:
+        return tables["adj_close"], tables["adj_close"]
+    adjusted = tables["adj_close"]
+    raw = tables["close"]
+
+    unadjusted = adjusted.columns[adjusted.isna().all() & raw.notna().any()]
+    if len(unadjusted):
+        if len(unadjusted) < len(raw.columns):
+            notes.append(f"No adjusted close for {listing(unadjusted)}: the close is used as it is")
         adjusted = adjusted.copy()
-        adjusted[plain] = raw[plain]
+        adjusted[unadjusted] = raw[unadjusted]
+
     gaps = adjusted.isna()
     if not gaps.equals(raw.isna()):
-        if len(lost := raw.columns[(gaps & raw.notna()).any()]):
-            notes.append(f"Left out the days on which {listing(lost)} had a close but no adjusted close")
-        raw = raw.fillna(adjusted * (raw / adjusted).ffill().fillna(1)).mask(gaps)
-    if len(changed := raw.columns[((raw != adjusted) & ~gaps).any()]):
+        lose_days = raw.columns[(gaps & raw.notna()).any()]
+        if len(lose_days):
+            notes.append(f"Left out the days on which {listing(lose_days)} had a close but no adjusted close")
+        latest_ratio = (raw / adjusted).ffill().fillna(1)
+        raw = raw.fillna(adjusted * latest_ratio).mask(gaps)
+
+    changed = raw.columns[((raw != adjusted) & ~gaps).any()]
+    if len(changed):
         notes.append(f"Adjusted all prices by the ratio of adjusted close to close for {listing(changed)}")
     return adjusted, raw
 
 
-def _unpad(close: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """Empty the weekends that only repeat Friday's close, as in a file that joins stocks with coins."""
-    weekend = (close.index.day_of_week >= 5)[:, None]
-    if weekend.sum() < 20:
-        return close
-    change = close.to_numpy() - close.ffill().shift().to_numpy()
-    moved = np.abs(change) > 0
-    padded = weekend & (change == 0) & ~np.logical_or.accumulate(weekend & moved)
-    padded &= (padded.sum(0) >= 20) & (moved.sum(0) > padded.sum(0))
-    if not padded.any():
-        return close
-    notes.append(f"Left out weekends that repeat Friday's close: {listing(close.columns[padded.any(0)])}")
-    return close.mask(padded)
+def _false_closes(close: pd.DataFrame, raw: pd.DataFrame, notes: list[str]) -> np.ndarray:
+    """Which closes were never traded at: padded weekends, and spikes in either table."""
+    padding = find_padding(close)
+    if padding.any():
+        notes.append(f"Left out weekends that repeat the last close: {listing(close.columns[padding.any(axis=0)])}")
+    spikes = np.zeros_like(padding)
+    for table in [close] if raw is close else [close, raw]:
+        spikes |= find_spikes(table.mask(padding) if padding.any() else table)
+    if spikes.any():
+        notes.append(f"Left out spikes, where the price leaps and comes back: {listing(_name_cells(close, spikes), 8)}")
+    return padding | spikes
 
 
-def _out_of_range(close: np.ndarray, high: np.ndarray, low: np.ndarray) -> np.ndarray:
+def _with_total_losses(prices: Prices, final_zeros: np.ndarray) -> Prices:
+    """End each asset that went to 0 with one close of 0."""
+    first_zeros = final_zeros & (final_zeros.cumsum(axis=0) == 1)
+    prices = replace(prices, close=prices.close.mask(first_zeros, 0), raw_close=prices.raw_close.mask(first_zeros, 0))
+    lost = listing(_name_cells(prices.close, first_zeros))
+    return prices.noting(f"Took a last close of 0 as a total loss; empty it if the price is only unknown: {lost}")
+
+
+def clean(tables: Tables, source: str, notes: list[str]) -> Prices:
     """
-    Where the bars are on another basis than the closes, as when only the closes are adjusted.
+    Check a source's numbers, leave out what was never a price, and adjust the rest consistently.
 
-    A small adjustment leaves many closes inside their range by chance, so a ticker's record so far
-    counts too, and so does the whole source's. Later days never do.
+    :param tables: Days x tickers by field, with a ``close``, an ``adj_close`` or both
+    :param source: As messages name it
+    :param notes: The notes so far
     """
-    outside = (close > high * ROUNDING) | (close * ROUNDING < low)
-    if not outside.any():
-        return outside
-    known = ~np.isnan(close + high + low)
-    misses, days = outside.cumsum(0, np.int32), known.cumsum(0, np.int32)
-    wrong = outside | ((misses > 1) & (misses > 0.05 * days))
-    return wrong | ((wrong & known).sum(1) > np.maximum(known.sum(1) / 2, 1))[:, None]
+    notes = list(notes)
+    # Every step below divides by closes, so final zeros are set aside until the end.
+    final_zeros = _final_zeros(tables)
+    if final_zeros is not None:
+        tables = {field: table.mask(final_zeros) for field, table in tables.items()}
+    _check_values(tables, source)
 
-
-def _astray(opens: np.ndarray, close: pd.DataFrame) -> np.ndarray:
-    """Where opens with no range to check them by are far from the closes, or always to one side."""
-    now, before = close.to_numpy(), close.ffill().shift().to_numpy()
-    above, below = opens / np.fmax(now, before), np.fmin(now, before) / opens
-    lean = np.cumsum((above > ROUNDING).astype(np.int32) - (below > ROUNDING), 0)
-    return (above > 1.5) | (below > 1.5) | (np.abs(lean) > 0.75 * np.cumsum(~np.isnan(above), 0) + 2)
-
-
-def _bars(
-    tables: dict[str, pd.DataFrame], close: pd.DataFrame, raw: pd.DataFrame, notes: list[str]
-) -> dict[str, pd.DataFrame]:
-    """The opens, highs and lows that agree with the closes, adjusted like them."""
-    given = {field: tables[field].to_numpy() for field in ("open", "high", "low") if field in tables}
-    if not given:
-        return {}
-    bars = {field: np.where(v == 0, np.nan, v) if (v == 0).any() else v for field, v in given.items()}
-    high, low = (bars.get(field, np.broadcast_to(np.nan, raw.shape)) for field in ("high", "low"))
-    wrong = dict.fromkeys(bars, _out_of_range(raw.to_numpy(), high, low))
-    if (opens := bars.get("open")) is not None:
-        # An opening auction can print a little outside the day's range.
-        wrong["open"] = wrong["open"] | (opens > high * 1.02) | (opens * 1.02 < low)
-        if (unchecked := (np.isnan(high) | np.isnan(low)) & ~np.isnan(opens)).any():
-            wrong["open"] |= unchecked & _astray(opens, raw)
-    factor = close.to_numpy() / raw.to_numpy()  # NaN, which empties the bar, on a day with no close
-    changes = not (factor == 1).all()
-    kept: dict[str, pd.DataFrame] = {}
-    lost = np.zeros_like(raw, bool)
-    for field, values in bars.items():
-        lost |= (wrong[field] & ~np.isnan(values)) | (given[field] == 0)
-        if changes or wrong[field].any():
-            values = np.where(wrong[field], np.nan, values * factor)
-        if not np.isnan(values).all():
-            kept[field] = pd.DataFrame(values, raw.index, raw.columns, copy=False)
-    if counts := [f"{ticker} ({n} days)" for ticker, n in zip(raw.columns, lost.sum(0), strict=True) if n]:
-        notes.append(
-            "Left out opens, highs and lows that do not agree with the close, as when only the close "
-            f"is adjusted; such days fill at the close: {listing(counts, 8)}"
-        )
-    return kept
-
-
-def clean(tables: dict[str, pd.DataFrame], source: str, notes: list[str]) -> Prices:
-    """Check the tables of :func:`~.grid.to_grid`, and adjust them consistently."""
-    _check_values({field: table for field, table in tables.items() if not field.startswith(EXTRA)}, source)
     close, raw = _closes(tables, notes)
-    if (traded := _unpad(close, notes)) is not close:
-        close, raw = traded, raw.where(traded.notna())
-    priced = ~np.isnan(close.to_numpy())
-    days, assets = priced.any(1), priced.any(0)
-    if not assets.any():
+    false_closes = _false_closes(close, raw, notes)
+    if false_closes.any():
+        close = close.mask(false_closes)
+        raw = raw.mask(false_closes)
+    unpriced = np.isnan(close.to_numpy()).all(axis=0)
+    if unpriced.all():
         raise UserError(f"{source} has no prices for {listing(close.columns)}")
-    if not assets.all():
-        notes.append(f"Left out, as they have no price at all: {listing(close.columns[~assets], 30)}")
-    bars = _bars(tables, close, raw, notes)
-    if (volume := tables.get("volume")) is not None and not np.isnan(volume.to_numpy()).all():
-        bars["volume"] = volume if priced.all() else volume.where(priced)
-    extras = {f.removeprefix(EXTRA): tables[f] for f in sorted(tables) if f.startswith(EXTRA)}
+    if unpriced.any():
+        notes.append(f"Left out, as they have no price at all: {listing(close.columns[unpriced], 30)}")
+
+    bars = clean_bars(tables, close, raw, notes)
+    if "volume" in tables and not np.isnan(tables["volume"].to_numpy()).all():
+        bars["volume"] = clean_volume(tables["volume"], close, raw, bars, notes)
+    extras = {field.removeprefix(EXTRA): tables[field] for field in sorted(tables) if field.startswith(EXTRA)}
     prices = Prices(close, raw, **bars, extras=extras, source=source, notes=tuple(notes))
-    if not (days.all() and assets.all()):
-        prices = prices.map(lambda table: table.loc[days, assets])
+    if final_zeros is not None:
+        prices = _with_total_losses(prices, final_zeros)
+    prices = prices.without_empty()
     _check_daily(prices.dates, source)
     return prices

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,15 +10,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.options import listing
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.files import atomic_write
 
 FIELDS = ("close", "raw_close", "open", "high", "low", "volume")
+# Digits, perhaps with an exchange's suffix. Whatever once held them as a number drops the zeros, or adds ".0".
+NUMERIC_CODE = re.compile(r"0*(?P<code>\d+)(?:\.0|(?P<exchange>\.[a-z]+))?")
 
 
 def ticker_key(ticker: str) -> str:
-    """What all spellings of one ticker share: aapl is AAPL, and BP. is BP."""
-    return ticker.casefold().rstrip(".")
+    """What all spellings of one ticker share: aapl is AAPL, BP. is BP, and 5930 is 005930."""
+    key = ticker.casefold().rstrip(".")
+    numeric = NUMERIC_CODE.fullmatch(key)
+    return numeric["code"] + (numeric["exchange"] or "") if numeric else key
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +31,7 @@ class Prices:
     """
     Float64 tables with the same sorted dates as rows and tickers as columns; NaN where nothing is known.
 
-    :param close: Adjusted closes
+    :param close: Adjusted closes. They are positive, but for an asset's last, where 0 is a total loss
     :param raw_close: Closes as the source gave them, at which lots and orders are counted
     :param open: Adjusted like ``close``, as are ``high`` and ``low``; None where the source has none
     :param volume: Shares traded
@@ -56,7 +62,8 @@ class Prices:
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The fields that are present, by name."""
-        return {name: table for name in FIELDS if (table := getattr(self, name)) is not None}
+        tables = {name: getattr(self, name) for name in FIELDS}
+        return {name: table for name, table in tables.items() if table is not None}
 
     def map(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> "Prices":
         """Apply ``change`` to every table."""
@@ -65,7 +72,17 @@ class Prices:
         index = None if self.index is None else self.index.reindex(tables["close"].index)
         return replace(self, **tables, extras=extras, index=index)
 
+    def without_empty(self) -> "Prices":
+        """Without the days and the tickers that have no price at all."""
+        priced = ~np.isnan(self.close.to_numpy())
+        days = priced.any(axis=1)
+        assets = priced.any(axis=0)
+        if days.all() and assets.all():
+            return self
+        return self.map(lambda table: table.loc[days, assets])
+
     def noting(self, *notes: str) -> "Prices":
+        """The same prices with these notes added."""
         return replace(self, notes=(*self.notes, *notes))
 
     def between(self, start: pd.Timestamp | str | None, end: pd.Timestamp | str | None) -> "Prices":
@@ -75,15 +92,17 @@ class Prices:
     def select(self, tickers: Sequence[str]) -> "Prices":
         """These tickers, in this order and spelling."""
         own = {ticker_key(ticker): ticker for ticker in self.tickers}
-        if missing := [ticker for ticker in tickers if ticker_key(ticker) not in own]:
+        missing = [ticker for ticker in tickers if ticker_key(ticker) not in own]
+        if missing:
             raise UserError(
-                f"{self.source} has no prices for {', '.join(missing[:20])} "
+                f"{self.source} has no prices for {listing(missing, 20)} "
                 f"from {self.dates[0]:%Y-%m-%d} to {self.dates[-1]:%Y-%m-%d}"
             )
         columns = [own[ticker_key(ticker)] for ticker in tickers]
         return self.map(lambda table: table[columns].set_axis(list(tickers), axis=1))
 
     def _arrays(self) -> dict[str, np.ndarray]:
+        """Every number, under the names that it is saved by."""
         tables = self.tables() | {f"extra{i}": table for i, table in enumerate(self.extras.values())}
         if self.index is not None:
             tables["index"] = self.index
@@ -118,6 +137,7 @@ class Prices:
 
     @classmethod
     def load(cls, path: str | Path) -> "Prices":
+        """Read what :meth:`save` wrote."""
         with np.load(path, allow_pickle=False) as arrays:
             about = json.loads(arrays["about"].item())
             dates = pd.DatetimeIndex(arrays["dates"].astype("datetime64[D]"), name="date")

@@ -1,144 +1,91 @@
-"""Telling a split that the prices were not adjusted for from a real crash or rally."""
+"""Telling a split that the prices were not adjusted for from a real crash or rally. Moves here are in logs."""
 
 import math
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
-from sb3_semioffline.data.options import Pairs, as_mapping, listing, option
-from sb3_semioffline.data.prices import Prices, ticker_key
-from sb3_semioffline.errors import UserError, check_choice
+from sb3_semioffline.data.listings import Listing
 
+THREE_FOR_TWO = 1.5
 SIZES = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100, 200, 1000)
-RATIOS = np.array([1.5, *SIZES, *(1 / size for size in SIZES)])  # new shares for each old one
-JUMP = 1.42  # a 3-for-2 split on a good day
-WINDOW = 20
+RATIOS = np.array([THREE_FOR_TWO, *SIZES, *(1 / size for size in SIZES)])  # new shares for each old one
+SMALLEST_STATED_RATIO = 1.2  # below this, an ordinary day's move could pass for the split
+
+WINDOW = 20  # the days that set an asset's usual move and volume
+UNUSUAL = 8  # a split stands out by this many usual moves
+NEWS_VOLUME = 5  # times the volume that the split itself would explain
+NEWS_VOLUME_THREE_FOR_TWO = 2.5
+COIN_REAL_RATIOS = (0.1, 2)  # between these, a move is a coin's ordinary one: under tenfold up, under half down
+
+# How far the move may miss the ratio, since the day's own return comes on top of a split. Real falls of a third are
+# common and of a half not rare, so those must come closer, above all with no open or volume to go by.
+TOLERANCE_WITH_EVIDENCE = {THREE_FOR_TWO: 0.02, 2: 0.06, 0.5: 0.06}
+TOLERANCE_WITH_CLOSES_ALONE = {THREE_FOR_TWO: 0.0075, 2: 0.035, 0.5: 0.035}
+TOLERANCE_IN_USUAL_MOVES = 4  # for larger ratios, kept within these bounds
+TOLERANCE_BOUNDS = (0.06, 0.15)
 
 
-@dataclass(frozen=True)
-class Jump:
-    """A large move in a close, and the ratio of the split that it looks like, if any."""
-
-    ticker: str
-    date: pd.Timestamp
-    move: float
-    ratio: float | None
-
-    def __str__(self) -> str:
-        return f"{self.ticker} {self.move - 1:+.1%} on {self.date:%Y-%m-%d}"
-
-    @property
-    def kind(self) -> str:
-        assert self.ratio
-        terms = f"{self.ratio:g}-for-1" if self.ratio > 1 else f"1-for-{1 / self.ratio:g} reverse"
-        return f"{terms.replace('1.5-for-1', '3-for-2')} split"
+def describe_split(ratio: float) -> str:
+    """A ratio in words, such as "4-for-1 split"."""
+    if ratio == THREE_FOR_TWO:
+        return "3-for-2 split"
+    return f"{ratio:g}-for-1 split" if ratio > 1 else f"1-for-{1 / ratio:g} reverse split"
 
 
-def _tolerance(ratio: float, usual: float, has_evidence: bool) -> float:
-    """
-    How far, in logs, the move may miss the ratio: the day's own return comes on top of a split.
-
-    Real falls of a third are common and of a half not rare, so those must come closer, above all where
-    no open or volume speaks for a split.
-    """
-    if ratio == 1.5:
-        return 0.02 if has_evidence else 0.0075
-    if ratio in (2, 0.5):
-        return 0.06 if has_evidence else 0.035
-    return float(np.clip(4 * usual, 0.06, 0.15))
+def shows_stated_split(move: float, ratio: float) -> bool:
+    """Whether a close's ``move``, as a factor, shows that a split which the source states is not adjusted for."""
+    if not 0 < ratio < math.inf:
+        return False
+    size = abs(math.log(ratio))
+    return size >= math.log(SMALLEST_STATED_RATIO) and abs(math.log(move * ratio)) < size / 3
 
 
-def _split_ratio(close: np.ndarray, opens: np.ndarray, volume: np.ndarray, t: int, coin: bool) -> float | None:
-    """The split that explains an asset's move into its ``t``-th priced day, or None if it looks real."""
-    past = slice(max(t - 1 - WINDOW, 0), t)
-    moves = np.abs(np.diff(np.log(close[past])))
-    usual = float(np.median(moves)) if len(moves) else 0.0
-    step = math.log(close[t] / close[t - 1])
-    if abs(step) < 8 * usual or (len(moves) == WINDOW and not moves.any()):
-        return None  # such moves are its habit, or a stale quote is catching up
-    if t > 1 and abs(math.log(close[t] / close[t - 2])) < abs(step) / 2:
-        return None  # the way back from a spike
-    if t + 1 < len(close) and abs(math.log(close[t + 1] / close[t - 1])) < abs(step) / 2:
-        return None  # a spike: a split lasts
+def _tolerance(ratio: float, usual_move: float, has_evidence: bool) -> float:
+    tolerances = TOLERANCE_WITH_EVIDENCE if has_evidence else TOLERANCE_WITH_CLOSES_ALONE
+    return tolerances.get(ratio, float(np.clip(TOLERANCE_IN_USUAL_MOVES * usual_move, *TOLERANCE_BOUNDS)))
+
+
+def _is_round_trip(closes: np.ndarray, day: int) -> bool:
+    """Whether the move mostly undoes the one before, or is mostly undone by the next. A split lasts."""
+    half_step = abs(math.log(closes[day] / closes[day - 1])) / 2
+    if day >= 2 and abs(math.log(closes[day] / closes[day - 2])) < half_step:
+        return True
+    return day + 1 < len(closes) and abs(math.log(closes[day + 1] / closes[day - 1])) < half_step
+
+
+def split_ratio(listing: Listing, day: int) -> float | None:
+    """The ratio of the split that explains an asset's move on a day, or None if the move looks real."""
+    if listing.is_failure(day) or _is_round_trip(listing.closes, day):
+        return None
+    past = slice(max(day - 1 - WINDOW, 0), day)
+    past_moves = np.abs(np.diff(np.log(listing.closes[past])))
+    usual_move = float(np.median(past_moves)) if len(past_moves) else 0.0
+    step = math.log(listing.move(day))
+    if abs(step) < UNUSUAL * usual_move:
+        return None
+    if len(past_moves) == WINDOW and not past_moves.any():
+        return None  # a stale quote is catching up
+
     # A split takes effect overnight, so it shows best in the open.
-    overnight = step if np.isnan(opens[t]) else math.log(opens[t] / close[t - 1])
+    has_open = not np.isnan(listing.opens[day])
+    overnight = math.log(listing.opens[day] / listing.closes[day - 1]) if has_open else step
     if abs(overnight) < abs(step) / 2:
         return None
     ratio = float(RATIOS[np.abs(np.log(RATIOS) + overnight).argmin()])
-    traded = volume[past][volume[past] > 0]
-    surge = volume[t] / np.median(traded) / max(ratio, 1) if len(traded) else np.nan
-    if surge > (2.5 if ratio == 1.5 else 5) or (coin and 0.1 < ratio < 2):
-        return None  # news brings far more volume than a split does; and coins double overnight
+    if listing.is_coin and COIN_REAL_RATIOS[0] < ratio < COIN_REAL_RATIOS[1]:
+        return None
+
+    past_volumes = listing.volumes[past][listing.volumes[past] > 0]
+    has_volume = len(past_volumes) > 0 and not np.isnan(listing.volumes[day])
+    if has_volume:
+        surge = listing.volumes[day] / np.median(past_volumes) / max(ratio, 1)
+        if surge > (NEWS_VOLUME_THREE_FOR_TWO if ratio == THREE_FOR_TWO else NEWS_VOLUME):
+            return None
+
     # Bad earnings often open a third down, so an open alone does not speak for a 3-for-2 split.
-    has_evidence = not np.isnan(surge) or (ratio != 1.5 and not np.isnan(opens[t]))
-    miss = min(abs(math.log(ratio) + move) for move in (overnight if has_evidence else step, step))
-    return ratio if miss <= _tolerance(ratio, usual, has_evidence and not coin) else None
-
-
-def find_jumps(prices: Prices) -> Iterator[Jump]:
-    """Every large move that is not the whole market's, nor a coin's ordinary one."""
-    close = prices.close.to_numpy()
-    before = prices.close.ffill().to_numpy() if np.isnan(close).any() else close
-    moves = close[1:] / before[:-1]
-    large = (moves > JUMP) | (moves < 1 / JUMP)
-    weekend = prices.dates.day_of_week[1:] >= 5
-    for asset in np.flatnonzero(large.any(0)):
-        days = np.flatnonzero(~np.isnan(close[:, asset]))
-        opens, volume = (
-            np.full(len(days), np.nan) if table is None else table.to_numpy()[days, asset]
-            for table in (prices.open, prices.volume)
-        )
-        coin = (np.abs(moves[weekend, asset] - 1) > 0).sum() > 0.15 * len(days)
-        for day in np.flatnonzero(large[:, asset]) + 1:
-            market = np.abs(np.log(moves[day - 1]))
-            if (market > 0.1).sum() > max(2, np.isfinite(market).sum() / 2):
-                continue
-            ratio = _split_ratio(close[days, asset], opens, volume, int(days.searchsorted(day)), coin)
-            if ratio or not coin:
-                yield Jump(prices.tickers[asset], prices.dates[day], moves[day - 1, asset], ratio)
-
-
-def _adjust(prices: Prices, jumps: list[Jump]) -> Prices:
-    """Restate the days before each split in the new shares."""
-    shares = pd.DataFrame(1.0, prices.dates, prices.tickers)
-    for jump in jumps:
-        shares.loc[prices.dates < jump.date, jump.ticker] *= jump.ratio
-    tables = {name: table for name, table in prices.tables().items() if name != "raw_close"}
-    return replace(prices, **{n: t * shares if n == "volume" else t / shares for n, t in tables.items()})
-
-
-def settle_splits(prices: Prices, splits: Pairs | None, adjusted: Collection[str]) -> Prices:
-    """
-    Stop at a suspected split unless ``splits`` says what to do with it.
-
-    :param splits: "adjust" or "keep", for all tickers or by ticker
-    :param adjusted: The tickers whose closes the source calls adjusted; their jumps are only noted
-    """
-    default = splits if isinstance(splits, str) and "=" not in splits else None
-    rules = {} if default else as_mapping("splits", splits, "AAPL=adjust,GE=keep")
-    for rule in [default] if default else rules.values():
-        check_choice("splits", rule, ("adjust", "keep"))
-    rules = {ticker_key(ticker): rule for ticker, rule in rules.items()}
-    groups: dict[str | None, list[Jump]] = {None: [], "adjust": [], "keep": []}
-    for jump in find_jumps(prices):
-        if jump.ratio:
-            fallback = "keep" if jump.ticker in adjusted else default
-            groups[rules.get(ticker_key(jump.ticker), fallback)].append(jump)
-        elif jump.ticker not in adjusted:
-            groups["keep"].append(jump)
-    if groups[None]:
-        first, *others = groups[None]
-        raise UserError(
-            f"{prices.source}: {first} looks like an unadjusted {first.kind}"
-            f"{f' (also {listing(others, 5)})' if others else ''}. Use adjusted closes, or give "
-            f"{option('splits', 'adjust')} to adjust it, or {option('splits', 'keep')} if the move is real; "
-            f"{first.ticker}=adjust settles one ticker"
-        )
-    notes = [f"Adjusted for a {jump.kind}: {jump}" for jump in groups["adjust"]]
-    if groups["keep"]:
-        notes.append(f"Kept as real moves; check that none is a split: {listing(groups['keep'], 8)}")
-    if groups["adjust"]:
-        prices = _adjust(prices, groups["adjust"])
-    return prices.noting(*notes)
+    has_evidence = has_volume or (has_open and ratio != THREE_FOR_TWO)
+    miss = abs(math.log(ratio) + step)
+    if has_evidence:
+        miss = min(miss, abs(math.log(ratio) + overnight))
+    # A coin never closes, so its open and volume say nothing of a night.
+    return ratio if miss <= _tolerance(ratio, usual_move, has_evidence and not listing.is_coin) else None

@@ -30,8 +30,10 @@ ZEC-USD
 @dataclass(frozen=True)
 class Universe:
     """
+    A market's members and dates.
+
     :param name: The stem of its files in the folder that ``SB3_SEMIOFFLINE_DATA`` names
-    :param tickers: In Yahoo's spelling, as is ``index``
+    :param tickers: In Yahoo's spelling, as is ``index``. One that has since been renamed keeps its old symbol
     :param history_start: The first day to fetch, which leaves room for the features' warm-up
     :param start: The first day to train on; None for the first day after the warm-up
     :param end: The last day of the test

@@ -1,201 +1,160 @@
-"""Daily prices from Yahoo, through a cache that holds each ticker's whole history in one file."""
+"""Daily prices from Yahoo: what the cache has, and downloads for the rest."""
 
-import os
 import re
-import sys
-from collections.abc import Collection, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
-from datetime import date
-from pathlib import Path
-from threading import Thread
-from urllib.parse import quote
-from zipfile import BadZipFile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
-from platformdirs import user_cache_path
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 from tqdm import tqdm
 
 from sb3_semioffline.data.options import listing
-from sb3_semioffline.data.readers.layouts import Block
+from sb3_semioffline.data.readers.blocks import EXTRA, Block
+from sb3_semioffline.data.yahoo_cache import FIELDS, History, load_history, save_history
+from sb3_semioffline.data.yahoo_download import WAYS_OUT, download_patiently
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.files import atomic_write
 
-VERSION = 1
-COLUMNS = {"open": "Open", "high": "High", "low": "Low", "close": "Close"}
-COLUMNS |= {"adj_close": "Adj Close", "volume": "Volume"}
 SYMBOL = re.compile(r"[A-Z0-9^][A-Z0-9.^=&_-]{0,39}")
-FIRST_ANSWER_SECONDS, ANSWER_SECONDS = 10.0, 90.0
-BACK_OFF, ATTEMPTS = wait_exponential(multiplier=2, max=60), 7
-WAYS_OUT = (
-    "Without Yahoo, give your own prices with --data PATH, set SB3_SEMIOFFLINE_DATA to a folder with the "
-    "paper's markets, or use the embedded prices: python train.py --algo scmdp_sac --env Sp500Sample-v0"
-)
+# Yahoo serves a renamed company's whole history under its new symbol only. Files and runs keep the old one.
+RENAMED = {"FI": "FISV"}  # Fiserv, in November 2025
+MOST_GONE = 0.25  # if a larger share of the tickers has no prices, Yahoo is at fault
+
+# For cache files that do not record a currency: the usual one, by the symbol's suffix.
+EXCHANGE_SUFFIXES = {
+    "EUR": "AS AT BR DE F HE IR LS MC MI PA VI",
+    "CNY": "SS SZ",
+    "INR": "BO NS",
+    "KRW": "KQ KS",
+    "CAD": "TO V",
+    "TWD": "TW TWO",
+    "AUD": "AX",
+    "BRL": "SA",
+    "CHF": "SW",
+    "DKK": "CO",
+    "GBp": "L",
+    "HKD": "HK",
+    "JPY": "T",
+    "MXN": "MX",
+    "NOK": "OL",
+    "SEK": "ST",
+}
+COIN_PAIR = re.compile(r"\w+-(?P<currency>[A-Z]{3})")
+US_STOCK = re.compile(r"[A-Z]+(-[A-Z]{1,2})?")
 
 
-@dataclass(frozen=True)
-class History:
-    """
-    :param values: A row for each of the ``days``, and a column for each of ``COLUMNS``
-    :param fetched: The ISO date of the download
-    :param gone: Whether Yahoo said that it has no such ticker when it was last asked
-    """
-
-    days: np.ndarray
-    values: np.ndarray
-    fetched: str
-    gone: bool = False
+def _guess_currency(symbol: str) -> str:
+    if pair := COIN_PAIR.fullmatch(symbol):
+        return pair["currency"]
+    if US_STOCK.fullmatch(symbol):
+        return "USD"
+    _, _, suffix = symbol.partition(".")
+    return next((currency for currency, suffixes in EXCHANGE_SUFFIXES.items() if suffix in suffixes.split()), "")
 
 
-def cache_path(symbol: str) -> Path:
-    root = os.environ.get("SB3_SEMIOFFLINE_CACHE") or user_cache_path("sb3_semioffline")
-    return Path(root, "yahoo", f"{quote(symbol, safe='')}.npz")
-
-
-def _load(symbol: str) -> History | None:
-    """The cached history; a damaged file, or one in another version, is fetched again."""
-    try:
-        with cache_path(symbol).open("rb") as stream, np.load(stream, allow_pickle=False) as file:
-            if file["version"] != VERSION:
-                return None
-            return History(file["days"], file["values"], str(file["fetched"]), bool(file["gone"]))
-    except (OSError, EOFError, ValueError, KeyError, BadZipFile):
-        return None
-
-
-def _save(symbol: str, history: History) -> None:
-    with atomic_write(cache_path(symbol)) as file:
-        np.savez(file, allow_pickle=False, version=VERSION, **vars(history))
-
-
-def download(symbol: str) -> pd.DataFrame | None:
-    """The one call to Yahoo: a ticker's whole history, or None if Yahoo says that it has none."""
-    import yfinance as yf
-
-    # Otherwise a failure comes back as an empty table, which would pass for a missing listing.
-    hidden, yf.config.debug.hide_exceptions = yf.config.debug.hide_exceptions, False
-    try:
-        return yf.Ticker(symbol).history(period="max", interval="1d", auto_adjust=False, actions=False)
-    except yf.exceptions.YFTickerMissingError as error:
-        if "status_code" in str(error):  # yfinance reports a server's error as missing prices
-            raise
-        return None
-    except OSError as error:
-        if getattr(getattr(error, "response", None), "status_code", None) != 404:
-            raise
-        return None
-    finally:
-        yf.config.debug.hide_exceptions = hidden
-
-
-def _download_within(symbol: str, seconds: float) -> pd.DataFrame | None:
-    """One download makes several requests, whose time-outs add up where a firewall drops them."""
-    result: Future[pd.DataFrame | None] = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(download(symbol))
-        except BaseException as error:
-            result.set_exception(error)
-
-    Thread(target=work, daemon=True).start()
-    return result.result(seconds)
-
-
-def _fetch(symbol: str, online: bool) -> History | None:
-    """Download with back-off. Until Yahoo has answered once (``online``), only rate limits are waited for."""
-    from yfinance.exceptions import YFRateLimitError
-
-    retrying = Retrying(
-        retry=retry_if_exception(lambda e: isinstance(e, (YFRateLimitError, *([OSError] if online else [])))),
-        wait=BACK_OFF,
-        stop=stop_after_attempt(ATTEMPTS),
-        before_sleep=lambda state: tqdm.write(
-            f"Yahoo did not serve {symbol}; trying again in {state.upcoming_sleep:.0f} s", sys.stderr
-        ),
-        reraise=True,
-    )
-    try:
-        frame = retrying(_download_within, symbol, ANSWER_SECONDS if online else FIRST_ANSWER_SECONDS)
-        if frame is not None and frame.empty:
-            raise ValueError("an empty answer")
-        return None if frame is None else _to_history(frame)
-    except Exception as error:
-        cause = " ".join(str(error).split())[:120] or "no answer in time"
-        raise UserError(
-            f"cannot fetch {symbol} from Yahoo ({cause}). Tickers fetched so far are kept, and the same "
-            f"command resumes. {WAYS_OUT}"
-        ) from error
-
-
-def _to_history(frame: pd.DataFrame) -> History:
-    days = frame.index.tz_localize(None).normalize()
-    now = pd.Timestamp.now(frame.index.tz)
-    # Today's bar is not a close until the evening; coins, which Yahoo keeps in UTC, trade until midnight.
-    closed = now.hour >= 18 and str(frame.index.tz) != "UTC"
-    keep = ~days.duplicated(keep="last") & (closed | (days != now.tz_localize(None).normalize()))
-    values = frame[list(COLUMNS.values())].to_numpy(np.float64)
-    return History(days[keep].to_numpy("datetime64[D]"), values[keep], date.today().isoformat())
-
-
-def _update(histories: dict[str, History | None], wanted: list[str], optional: Collection[str]) -> None:
-    """Fetch the ``wanted`` symbols into ``histories`` and the cache."""
+def _update(histories: dict[str, History], wanted: list[str], optional: Collection[str], n_tickers: int) -> None:
+    """Download the ``wanted`` symbols, of ``n_tickers`` in all, into ``histories`` and the cache."""
     gone = []
     for i, symbol in enumerate(tqdm(wanted, "Fetching from Yahoo", unit="ticker")):
-        if history := _fetch(symbol, online=i > 0):
-            _save(symbol, history)
-            histories[symbol] = history
-        else:
+        history = download_patiently(RENAMED.get(symbol, symbol), is_online=i > 0)
+        if history is None:
             gone.append(symbol)
-    if unknown := [symbol for symbol in gone if symbol not in optional and not histories[symbol]]:
+        else:
+            save_history(symbol, history)
+            histories[symbol] = history
+
+    unknown = [symbol for symbol in gone if symbol not in optional and symbol not in histories]
+    if unknown:
         raise UserError(f"Yahoo has no prices for {listing(unknown, 20)}: misspelt, or no longer listed")
-    if len(gone) > max(len(histories) / 4, 1):
+    if len(gone) > max(MOST_GONE * n_tickers, 1):
         raise UserError(
             f"Yahoo reports no prices for {listing(gone)}, too many to be delistings; try later. {WAYS_OUT}"
         )
-    nothing = History(np.empty(0, "datetime64[D]"), np.empty((0, len(COLUMNS))), date.today().isoformat())
     for symbol in gone:
-        histories[symbol] = history = replace(histories[symbol] or nothing, gone=True)
-        _save(symbol, history)
+        histories[symbol] = replace(histories.get(symbol, History.empty()), gone=True)
+        save_history(symbol, histories[symbol])
 
 
-def fetch(tickers: Sequence[str], optional: Collection[str], refresh: bool) -> tuple[list[Block], list[str]]:
-    """
-    A block for each ticker that has prices, and notes.
+def _histories(symbols: list[str], optional: Collection[str], refresh: bool) -> dict[str, History]:
+    histories = {}
+    for symbol in symbols:
+        cached = load_history(symbol)
+        # A ticker that had no prices is asked for again, unless the user can do without it.
+        if cached is not None and (cached.has_prices or symbol in optional):
+            histories[symbol] = cached
+    wanted = [symbol for symbol in symbols if refresh or symbol not in histories]
+    if wanted:
+        _update(histories, wanted, optional, len(symbols))
+    return {symbol: histories[symbol] for symbol in symbols}
 
-    :param optional: The tickers that are left out with a note, not an error, if Yahoo no longer has them
-    :param refresh: Replace every ticker's history. New rows are never appended, as each dividend
-        changes all the adjusted closes before it.
-    """
-    if odd := [ticker for ticker in tickers if not SYMBOL.fullmatch(ticker.upper())]:
-        raise UserError(f"{odd[0]!r} is not a Yahoo symbol, such as AAPL, BRK-B, 600519.SS or BTC-USD")
-    cached = {symbol: _load(symbol) for symbol in map(str.upper, tickers)}
-    cached = {s: h if h and (len(h.days) or s in optional) else None for s, h in cached.items()}
-    if wanted := [symbol for symbol, history in cached.items() if refresh or not history]:
-        _update(cached, wanted, optional)
-    histories = {symbol: history for symbol, history in cached.items() if history}
-    live = {history.fetched for history in histories.values() if not history.gone}
-    first = min(live or {history.fetched for history in histories.values()})
-    notes = [f"Fetched from Yahoo on {first}; --refresh (or --env-kwargs refresh:true) fetches anew"]
-    if len(live) > 1:
-        notes.append(f"Left out the days from {first} on, which only the tickers fetched later have")
-    blocks, gone, spoilt = [], [], []
+
+def _is_spoilt(history: History) -> np.ndarray:
+    """Yahoo's adjustment for a large dividend can make old prices negative, and users cannot mend that."""
+    return (history.field("close") == 0) | (history.field("adj_close") == 0) | (history.values < 0).any(axis=1)
+
+
+def _to_block(symbol: str, history: History, keep: np.ndarray) -> Block:
+    fields = {name: history.field(name)[keep] for name in FIELDS}
+    if history.splits.any():
+        fields[EXTRA + "Stock Splits"] = history.splits[keep]
+    n_days = int(keep.sum())
+    currency = history.currency or _guess_currency(symbol)
+    marks = {currency: np.ones(n_days, bool)} if currency else {}
+    return Block("Yahoo", history.days[keep], np.arange(n_days), [symbol], np.zeros(n_days, int), fields, marks)
+
+
+def _notes(histories: Mapping[str, History]) -> list[str]:
+    """What is gone, spoilt or guessed."""
+    gone = []
+    spoilt = []
+    unchecked = []
     for symbol, history in histories.items():
-        if history.gone:
-            gone.append(f"{symbol} ({f'kept as of {history.fetched}' if len(history.days) else 'left out'})")
-        # Yahoo's adjustment for a large dividend can make old prices negative, and users cannot mend that.
-        keep = ~(history.values[:, 3:5] <= 0).any(1) & ~(history.values < 0).any(1)
-        if not keep.all():
-            spoilt.append(f"{symbol} ({(~keep).sum()} days)")
-        if len(live) > 1:  # or the tickers fetched first would seem to be delisted
-            keep &= history.days < np.datetime64(first)
-        if n := keep.sum():
-            fields = dict(zip(COLUMNS, history.values[keep].T, strict=True))
-            blocks.append(Block("Yahoo", history.days[keep], np.arange(n), [symbol], np.zeros(n, int), fields))
+        if history.gone or not history.has_prices:
+            gone.append(f"{symbol} (kept as of {history.fetched})" if history.has_prices else f"{symbol} (left out)")
+        if n_spoilt := _is_spoilt(history).sum():
+            spoilt.append(f"{symbol} ({n_spoilt} days)")
+        # London quotes in pence, pounds and dollars, so its suffix is a poor guide. An index is not traded.
+        if history.has_prices and not history.currency and "." in symbol and _guess_currency(symbol) in ("", "GBp"):
+            unchecked.append(symbol)
+    notes = []
     if gone:
         notes.append(f"Yahoo no longer has {', '.join(gone)}")
     if spoilt:
         notes.append(f"Left out days on which Yahoo's prices are not positive: {listing(spoilt)}")
-    return blocks, notes
+    if unchecked:
+        notes.append(f"The cache does not say which currency {listing(unchecked)} are in; --refresh finds out")
+    return notes
+
+
+def fetch(tickers: Sequence[str], optional: Collection[str], refresh: bool) -> tuple[list[Block], list[str]]:
+    """
+    The tickers' whole histories.
+
+    :param optional: The tickers that are left out with a note, not an error, if Yahoo has no prices for them
+    :param refresh: Replace every ticker's history. New rows are never appended, as each dividend
+        changes all the adjusted closes before it
+    :return: A block for each ticker that has prices, and notes
+    """
+    for ticker in tickers:
+        if not SYMBOL.fullmatch(ticker.upper()):
+            raise UserError(f"{ticker!r} is not a Yahoo symbol, such as AAPL, BRK-B, 600519.SS or BTC-USD")
+    symbols = list(dict.fromkeys(ticker.upper() for ticker in tickers))
+    histories = _histories(symbols, optional, refresh)
+
+    listed = [history for history in histories.values() if not history.gone]
+    fetch_dates = {history.fetched for history in listed}
+    earliest = min(fetch_dates or {history.fetched for history in histories.values()})
+    notes = [f"Fetched from Yahoo on {earliest}; --refresh (or --env-kwargs refresh:true) fetches anew"]
+    # Unless all end together, the tickers that were fetched first would seem to be delisted.
+    cut_to_earliest = len(fetch_dates) > 1
+    if cut_to_earliest:
+        notes.append(f"Left out the days from {earliest} on, which only the tickers fetched later have")
+
+    blocks = []
+    for symbol, history in histories.items():
+        keep = ~_is_spoilt(history)
+        if cut_to_earliest:
+            keep &= history.days < np.datetime64(earliest)
+        if history.has_prices and keep.any():
+            blocks.append(_to_block(symbol, history, keep))
+    if not blocks:
+        raise UserError(f"Yahoo has no usable prices for {listing(symbols)}; try --refresh. {WAYS_OUT}")
+    return blocks, notes + _notes(histories)

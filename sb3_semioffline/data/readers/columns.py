@@ -8,7 +8,7 @@ from functools import lru_cache
 from sb3_semioffline.data.options import listing
 from sb3_semioffline.errors import UserError
 
-# By role, the best name first; in lower case and without accents, spaces or punctuation.
+# By role, the best name first. They are in lower case, without accents, spaces or punctuation.
 NAMES = {
     "date": """date tradedate tradingdate tradingday pricedate datadate dlycaldt dates datetime timeopen
         opentime timestamp time day dt dtyyyymmdd gmttime localtime snappedat asofdate period datum data
@@ -37,81 +37,121 @@ HOLDING_NAMES = {
     "shares": """shares quantity qty sharesheld numberofshares units position holding holdings stuck anzahl
         持仓数量 数量 股数""",
 }
+CURRENCY_NAMES = """currency currencycode pricecurrency quotecurrency tradingcurrency ccy cur curr crncy curcd curcdd
+    wahrung waehrung devise moneda moeda divisa valuta waluta валюта 币种 货币 通貨 통화"""
+SPLIT_NAMES = "stocksplits splits split splitratio splitfactor splitcoefficient"
+DIVIDEND_NAMES = "dividends dividend dividendamount divcash exdividend"
 TOTAL = re.compile(r"(grand |account )?totals?:?|sum|合计", re.IGNORECASE)
 BARS = ("open", "high", "low", "volume")
 FIELDS = ("adj_close", "close", *BARS)
-# Polygon's and Alpaca's names, which only count together, as each is also a ticker.
+# Polygon's and Alpaca's names. They count only when o, h, l and c are all there, as each is also a ticker.
 LETTERS = {"date": "t", "open": "o", "high": "h", "low": "l", "close": "c", "volume": "v"}
-# Names that are as likely to be a ticker in a table of closes.
-LOOSE = ("last", "price", "value", "nav", "slot", "kurs", "coin", "pair", "sym", "ric", "id", "open", "low")
-AFFIX = re.compile(r"^\d+[a-z]?\. |(?<=.)[(\[].*[)\]]|,? (in )?(USD|EUR|GBP)$|(?<=^Volume) [A-Z]+$")
+# In capitals, these are as likely to be tickers in a table of closes.
+ALSO_TICKERS = ("last", "price", "value", "nav", "slot", "kurs", "coin", "pair", "sym", "ric", "id", "open", "low")
+AFFIXES = re.compile(
+    r"""
+    ^\d+[a-z]?\.[ ]                     # 4. Close
+    | (?<=.)[(\[].*[)\]]                # Close (USD)
+    | ,?[ ](in[ ])?(USD|EUR|GBP)$       # Close in EUR
+    | (?<=^Volume)[ ][A-Z]+$            # Volume BTC
+    """,
+    re.VERBOSE,
+)
+WORD_BREAK = re.compile(r"[ _.,:|/-]+|(?<=[a-z])(?=[A-Z])")
 
 
 def _key(name: str) -> str:
+    """A name as the tables above spell it."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold()))
 
 
 @lru_cache
-def _ranks(names: str) -> dict[str, int]:
-    return {_key(name): rank for rank, name in enumerate(names.split())}
+def _ranks(known: str) -> dict[str, int]:
+    return {_key(name): rank for rank, name in enumerate(known.split())}
 
 
 @lru_cache(maxsize=50_000)
 def _keys(name: str) -> tuple[str, str]:
-    """The name as it is, and without a number or a unit: "4. Close (USD)" is "close"."""
-    return _key(name), _key(AFFIX.sub("", name))
+    """The key of the name as it is, and without its number or unit."""
+    return _key(name), _key(AFFIXES.sub("", name))
 
 
 def candidates(names: Sequence[str], known: str) -> list[int]:
-    """The positions of the names that are among the ``known`` ones, the best first."""
+    """The positions of the ``names`` that are among the ``known`` words, the best first."""
     ranks = _ranks(known)
-    found = [(ranks[key], i) for i, name in enumerate(names) for key in _keys(name) if key in ranks]
-    return list(dict.fromkeys(i for _, i in sorted(found)))
+    ranked = sorted((ranks[key], i) for i, name in enumerate(names) for key in _keys(name) if key in ranks)
+    return list(dict.fromkeys(i for _, i in ranked))
+
+
+def is_named(name: str, known: str) -> bool:
+    """Whether the name is one of the ``known`` words."""
+    return bool(candidates([name], known))
 
 
 def field_of(name: str) -> str | None:
-    return next((field for field in FIELDS if candidates([name], NAMES[field])), None)
+    """The field, such as "close", that a column of this name holds."""
+    return next((field for field in FIELDS if is_named(name, NAMES[field])), None)
 
 
 def position(names: Sequence[str], wanted: str) -> int | None:
     """Where the column is that a user gave by its name, or by its number from 1."""
-    for same in (str, str.casefold, _key):
-        if matches := [i for i, name in enumerate(names) if same(name) == same(wanted)]:
-            return matches[0]
-    return int(wanted) - 1 if wanted.isdecimal() and 0 < int(wanted) <= len(names) else None
+    for spell in (str, str.casefold, _key):  # from the strictest match to the loosest
+        for i, name in enumerate(names):
+            if spell(name) == spell(wanted):
+                return i
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return int(wanted) - 1
+    return None
 
 
 def find_roles(
     names: Sequence[str], source: str, chosen: Mapping[str, str], known: Mapping[str, str] = NAMES
 ) -> dict[str, int]:
-    """The position of each role's column: the ``chosen`` one, or else the one with the best name."""
+    """
+    The position of each role's column; none at all if the names are more likely to be tickers.
+
+    :param chosen: The columns that the user named, by role. Other roles get the column with the best name
+    :param known: The names by role
+    """
     roles = {}
-    for role, wanted in chosen.items():
-        if (i := position(names, wanted)) is None:
-            raise UserError(f"{source} has no column {wanted!r} for {role}; it has: {listing(names, 30)}")
-        roles[role] = i
     if set("ohlc") <= set(names):
-        roles = {role: names.index(name) for role, name in LETTERS.items() if name in names} | roles
-    for role in [role for role in known if role not in roles]:
-        if free := [i for i in candidates(names, known[role]) if i not in roles.values()]:
-            roles[role] = free[0]
-            if len(free) > 1 and names[free[0]].casefold() == names[free[1]].casefold():
-                raise UserError(
-                    f"{source} has two columns named {names[free[0]]!r}; keep one, or put tables that "
-                    "stand side by side below one another, with a ticker column"
-                )
-    prices = [names[i] for role, i in roles.items() if role != "date"]
-    if not chosen and len(names) > 2 and all(name.isupper() and _key(name) in LOOSE for name in prices):
+        roles = {role: names.index(letter) for role, letter in LETTERS.items() if letter in names}
+    for role, wanted in chosen.items():
+        column = position(names, wanted)
+        if column is None:
+            raise UserError(f"{source} has no column {wanted!r} for {role}; it has: {listing(names, 30)}")
+        roles[role] = column
+    for role, words in known.items():
+        free = [i for i in candidates(names, words) if i not in roles.values()]
+        if role in roles or not free:
+            continue
+        roles[role] = free[0]
+        if len(free) > 1 and names[free[0]].casefold() == names[free[1]].casefold():
+            raise UserError(
+                f"{source} has two columns named {names[free[0]]!r}; keep one, or put tables that "
+                "stand side by side below one another, with a ticker column"
+            )
+    found = [names[i] for role, i in roles.items() if role != "date"]
+    only_tickers = all(name.isupper() and _key(name) in ALSO_TICKERS for name in found)
+    if only_tickers and not chosen and len(names) > 2:
         return {}
     return roles
 
 
 def split_name(name: str, field_first: bool) -> tuple[str, str] | None:
-    """The field and ticker in Close_AAPL, ('Close', 'AAPL') or CloseBitcoin; or else in AAPL.Adjusted."""
-    cuts = re.finditer(r"[ _.,:|/-]+|(?<=[a-z])(?=[A-Z])", name)
-    pairs = [(name[: cut.start()], name[cut.end() :])[:: 1 if field_first else -1] for cut in cuts]
+    """
+    The field and the ticker that a column's name joins.
+
+    :param field_first: True for names like Close_AAPL, ('Close', 'AAPL') or CloseBitcoin; False for AAPL.Adjusted
+    """
+    readings = []
+    for gap in WORD_BREAK.finditer(name):
+        left, right = name[: gap.start()], name[gap.end() :]
+        readings.append((left, right) if field_first else (right, left))
     # The longest field first, so that AAPL_Adj_Close is not the close of AAPL_Adj.
-    for words, rest in sorted(pairs, key=lambda pair: -len(pair[0])):
-        if (field := field_of(words)) and (ticker := rest.strip("()'\" ")):
+    for words, rest in sorted(readings, key=lambda reading: len(reading[0]), reverse=True):
+        field = field_of(words)
+        ticker = rest.strip("()'\" ")
+        if field and ticker:
             return field, ticker
     return None

@@ -8,25 +8,29 @@ import pandas as pd
 
 from sb3_semioffline.data.options import listing, option
 from sb3_semioffline.data.prices import ticker_key
-from sb3_semioffline.data.readers.layouts import EXTRA, Block
+from sb3_semioffline.data.readers.blocks import EXTRA, Block
 from sb3_semioffline.data.readers.tables import check_size
 from sb3_semioffline.errors import UserError
 
-RESERVED = ("date", "cash")
+RESERVED = ("date", "cash")  # the names of other columns in the files that we write
+SAME_NUMBER = 1e-9  # the relative difference below which a repeated number is no conflict
 
 
 def _spellings(blocks: Sequence[Block]) -> list[str]:
     """The sorted tickers, each in the spelling that most of its rows have."""
     counts: Counter[str] = Counter()
     for block in blocks:
-        codes = block.ticker
-        if codes.ndim == 1 and not (dated := ~np.isnat(block.days).take(block.day)).all():
-            codes = codes[dated]  # a "Total" below the tickers is not one of them
+        codes = block.ticker_codes
+        if codes.ndim == 1:  # in a long table, an undated "Total" below the tickers is not one of them
+            codes = codes[(~np.isnat(block.days)).take(block.day_codes)]
         rows = np.bincount(codes[codes >= 0], minlength=len(block.tickers))
         for ticker, count in zip(block.tickers, rows.tolist(), strict=True):
             counts[ticker] += count
-    rarest_first = reversed(counts.most_common())
-    return sorted({ticker_key(t): t for t, count in rarest_first if t and count}.values(), key=str.upper)
+    spellings: dict[str, str] = {}
+    for ticker, count in counts.most_common():
+        if ticker and count:
+            spellings.setdefault(ticker_key(ticker), ticker)
+    return sorted(spellings.values(), key=str.upper)
 
 
 def _check_tickers(tickers: Iterable[str], source: str) -> None:
@@ -37,71 +41,106 @@ def _check_tickers(tickers: Iterable[str], source: str) -> None:
             raise UserError(f"{source}: the ticker {ticker!r} has control characters; remove them")
 
 
-def _conflict(source: str, field: str, ticker: str, day: np.datetime64, values: str) -> UserError:
-    return UserError(
-        f"{source}: {ticker} has more than one {field} on {day} ({values}). Remove conflicting duplicates, "
-        "or resample intraday rows to one a day; if the rows are different assets, give "
-        f"{option('columns', 'ticker=NAME')}"
-    )
+class Grid:
+    """
+    The days and tickers that are wanted from some blocks. Numbers outside them cannot make a load fail.
 
+    :param source: The blocks' source, as messages name it
+    :param tickers: In this order and spelling; by default all, sorted
+    :param start: The first day, if not the blocks' own; ``end`` is the last
+    """
 
-def _place(blocks: Sequence[Block], days: np.ndarray, tickers: list[str]) -> dict[str, np.ndarray]:
-    """An array of (tickers, days) for each field. A number may be repeated, but not contradicted."""
-    size = len(tickers) * len(days)
-    starts = {ticker_key(ticker): i * len(days) for i, ticker in enumerate(tickers)}
-    grids: dict[str, np.ndarray] = {}
-    for block in blocks:
-        # Whatever is not wanted falls into one spare cell past the grid's end.
-        by_day = np.where(np.isin(block.days, days), days.searchsorted(block.days), size)
-        by_ticker = np.array([starts.get(ticker_key(ticker), size) for ticker in block.tickers])
-        cells = (by_ticker.take(block.ticker) + by_day.take(block.day)).ravel()
-        np.minimum(cells, size, out=cells)
-        taken = np.zeros(size + 1, bool)
+    def __init__(
+        self,
+        blocks: Sequence[Block],
+        source: str,
+        tickers: Sequence[str] | None,
+        start: pd.Timestamp | None,
+        end: pd.Timestamp | None,
+    ) -> None:
+        every_day = np.unique(np.concatenate([block.days for block in blocks]))
+        dates = pd.DatetimeIndex(every_day[~np.isnat(every_day)], name="date")
+        if dates.empty:
+            raise UserError(f"{source} has no rows of prices")
+        span = f"from {dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}"
+        self.dates = dates[dates.slice_indexer(start, end)]
+        if self.dates.empty:
+            raise UserError(f"{source} runs {span}, and has no days between the start and end that were given")
+
+        found = _spellings(blocks)
+        known = set(map(ticker_key, found))
+        missing = [ticker for ticker in tickers or () if ticker_key(ticker) not in known]
+        if missing:
+            raise UserError(f"{source} has no prices for {listing(missing, 20)} {span}; it has {listing(found)}")
+        self.tickers = list(tickers or found)
+        _check_tickers(self.tickers, source)
+
+        self.size = len(self.tickers) * len(self.dates)
+        check_size(source, len(self.tickers), "assets")
+        check_size(source, self.size, "prices")
+        self._days = self.dates.to_numpy("datetime64[D]")
+        self._first_cells = {ticker_key(ticker): i * len(self.dates) for i, ticker in enumerate(self.tickers)}
+
+    def cells(self, block: Block) -> np.ndarray:
+        """
+        The cell of each of a block's numbers, flattened. Cells are numbered through one ticker after another.
+
+        Whatever is not wanted gets the spare cell ``size``, which is faster than leaving it out.
+        """
+        by_day = np.where(np.isin(block.days, self._days), self._days.searchsorted(block.days), self.size)
+        by_ticker = np.array([self._first_cells.get(ticker_key(ticker), self.size) for ticker in block.tickers])
+        cells = by_ticker.take(block.ticker_codes) + by_day.take(block.day_codes)
+        return np.minimum(cells, self.size, out=cells).ravel()
+
+    def tickers_at(self, cells: np.ndarray) -> list[str]:
+        """The distinct tickers that these cells belong to."""
+        assets = np.unique(cells[cells < self.size] // len(self.dates))
+        return [self.tickers[asset] for asset in assets]
+
+    def _has_repeats(self, cells: np.ndarray) -> bool:
+        taken = np.zeros(self.size + 1, bool)
         taken[cells] = True
-        repeats = np.count_nonzero(taken[:size]) < np.count_nonzero(cells < size)
-        for field, numbers in block.fields.items():
-            values, is_new = numbers.ravel(), field not in grids
-            grid = grids[field] = np.full(size + 1, np.nan) if is_new else grids[field]
-            if is_new and not repeats:
-                grid[cells] = values
-                continue
-            keep = (cells < size) & ~np.isnan(values)
-            where, values = cells[keep], values[keep]
-            before = grid[where]
-            grid[where] = values
-            for other in () if field.startswith(EXTRA) else (before, grid[where]):
-                if len(differ := np.flatnonzero(np.abs(other - values) > 1e-9 * np.abs(values))):
-                    asset, day = divmod(where[first := differ[0]], len(days))
-                    both = f"{values[first]:.10g} and {other[first]:.10g}"
-                    raise _conflict(block.source, field, tickers[asset], days[day], both)
-    return {field: grid[:size].reshape(len(tickers), len(days)) for field, grid in grids.items()}
+        return bool(np.count_nonzero(taken[: self.size]) < np.count_nonzero(cells < self.size))
 
+    def _merge(self, flat: np.ndarray, cells: np.ndarray, values: np.ndarray, field: str, source: str) -> None:
+        """Write numbers into cells that may already have one. A number may be repeated, but not contradicted."""
+        wanted = (cells < self.size) & ~np.isnan(values)
+        cells = cells[wanted]
+        values = values[wanted]
+        from_earlier_blocks = flat[cells]
+        flat[cells] = values
+        if field.startswith(EXTRA):
+            return
+        from_later_rows = flat[cells]
+        for others in (from_earlier_blocks, from_later_rows):
+            conflicts = np.abs(others - values) > SAME_NUMBER * np.abs(values)
+            if conflicts.any():
+                first = conflicts.argmax()
+                asset, day = divmod(cells[first], len(self.dates))
+                raise UserError(
+                    f"{source}: {self.tickers[asset]} has more than one {field} on {self._days[day]} "
+                    f"({values[first]:.10g} and {others[first]:.10g}). Remove conflicting duplicates, "
+                    "or resample intraday rows to one a day; if the rows are different assets, give "
+                    f"{option('columns', 'ticker=NAME')}"
+                )
 
-def to_grid(
-    blocks: Sequence[Block],
-    source: str,
-    tickers: Sequence[str] | None,
-    start: pd.Timestamp | None,
-    end: pd.Timestamp | None,
-) -> dict[str, pd.DataFrame]:
-    """A table for each field. Rows outside ``tickers``, ``start`` and ``end`` cannot make it fail."""
-    every_day = np.unique(np.concatenate([block.days for block in blocks]))
-    dates = pd.DatetimeIndex(every_day[~np.isnat(every_day)], name="date")
-    if not len(dates):
-        raise UserError(f"{source} has no rows of prices")
-    span = f"from {dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}"
-    dates = dates[dates.slice_indexer(start, end)]
-    if not len(dates):
-        raise UserError(f"{source} runs {span}, and has no days between the start and end that were given")
-    found = _spellings(blocks)
-    known = set(map(ticker_key, found))
-    if missing := [ticker for ticker in tickers or () if ticker_key(ticker) not in known]:
-        raise UserError(f"{source} has no prices for {listing(missing, 20)} {span}; it has {listing(found)}")
-    names = list(tickers or found)
-    _check_tickers(names, source)
-    check_size(source, len(names), "assets")
-    check_size(source, len(names) * len(dates), "prices")
-
-    grids = _place(blocks, dates.to_numpy("datetime64[D]"), names)
-    labels = pd.Index(names)
-    return {field: pd.DataFrame(grid.T, dates, labels, copy=False) for field, grid in grids.items()}
+    def fill(self, blocks: Sequence[Block]) -> dict[str, pd.DataFrame]:
+        """A table of days x tickers for each of the blocks' fields."""
+        flats: dict[str, np.ndarray] = {}
+        for block in blocks:
+            cells = self.cells(block)
+            has_repeats = self._has_repeats(cells)
+            for field, numbers in block.fields.items():
+                is_new = field not in flats
+                if is_new:
+                    flats[field] = np.full(self.size + 1, np.nan)
+                if is_new and not has_repeats:  # the usual case, in which nothing can conflict
+                    flats[field][cells] = numbers.ravel()
+                else:
+                    self._merge(flats[field], cells, numbers.ravel(), field, block.source)
+        columns = pd.Index(self.tickers)
+        shape = (len(self.tickers), len(self.dates))
+        return {
+            field: pd.DataFrame(flat[: self.size].reshape(shape).T, self.dates, columns, copy=False)
+            for field, flat in flats.items()
+        }

@@ -1,15 +1,25 @@
 """Finding a price table's header under titles, and what its one to three rows say."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from sb3_semioffline.data.options import option
-from sb3_semioffline.data.readers.columns import NAMES, candidates, field_of, position
+from sb3_semioffline.data.options import Spelling, option
+from sb3_semioffline.data.readers.blocks import CLOSES
+from sb3_semioffline.data.readers.columns import NAMES, candidates, field_of, is_named, position
 from sb3_semioffline.data.readers.dates import is_date
-from sb3_semioffline.data.readers.numbers import CURRENCY, is_number
+from sb3_semioffline.data.readers.money import CURRENCY, mark_of_cell, mark_of_name
+from sb3_semioffline.data.readers.numbers import is_number
 from sb3_semioffline.data.readers.tables import Table
 from sb3_semioffline.errors import UserError
+
+Row = list[str]
+
+SERIAL_NUMBER = re.compile(r"[1-9]\d{4}(\.\d+)?")
+DATE_SHAPED = re.compile(r"\d+\W\d+\W\d+")
+UNIT = re.compile(rf"\W*({CURRENCY}|shares)?\W*")
+LEADING_CELLS = 3  # a row with a date among these is taken for prices
+UNNAMED_DATE_COLUMNS = 20  # dates with no name are looked for in these first columns
 
 
 class NoDates(UserError):
@@ -23,112 +33,186 @@ class Header:
     :param date: The position of the dates
     :param names: Each column's name, empty where it has none
     :param tickers: Each column's ticker, where a second row gives them
+    :param currencies: By position, the currency mark in a column's name or in a row of units
     """
 
     start: int
     date: int
-    names: list[str]
-    tickers: list[str] | None = None
+    names: Row
+    tickers: Row | None = None
+    currencies: dict[int, str] = field(default_factory=dict)
 
 
-def _find_dates(table: Table, chosen: str | None, date_format: str | None) -> tuple[int, int]:
-    """The row and column at which the dates begin."""
-    rows = table.head
+def _without(row: Row, column: int) -> Row:
+    return row[:column] + row[column + 1 :]
 
-    def dated(row: list[str], i: int) -> bool:
-        return is_date(row[i], date_format) or bool(re.fullmatch(r"[1-9]\d{4}(\.\d+)?", row[i]))
 
-    unread = ""
+def _date_headings(rows: list[Row], chosen: str | None) -> Iterable[tuple[int, int]]:
+    """The row and column of each cell that names the dates, above the prices."""
     for n, row in enumerate(rows):
-        if chosen:
-            named = [i for i in [position(row, chosen)] if i is not None and not chosen.isdecimal()]
+        if not chosen:
+            columns = candidates(row, NAMES["date"])
+        elif chosen.isdecimal():
+            columns = []
         else:
-            named = candidates(row, NAMES["date"])
-        for i in named:
-            if any(is_date(cell) for cell in row[i + 1 : i + 2]):
-                continue  # "Date:, 2024-01-31" among an export's details
-            if below := [m for m in range(n + 1, len(rows)) if dated(rows[m], i)]:
-                # A first date that is mistyped must be refused later, not passed over here.
-                typed = (m for m in range(n + 1, below[0]) if re.fullmatch(r"\d+\W\d+\W\d+", rows[m][i]))
-                return next(typed, below[0]), i
-            unread = unread or next((other[i] for other in rows[n + 1 :] if re.search(r"\d", other[i])), "")
-        if n and any(is_date(cell) for cell in rows[n - 1][:3]) and any(map(is_date, row[:3])):
-            break  # the prices have begun
+            column = position(row, chosen)
+            columns = [] if column is None else [column]
+        for i in columns:
+            is_detail = i + 1 < len(row) and is_date(row[i + 1])  # "Date:, 2024-01-31" above an export
+            if not is_detail:
+                yield n, i
+        if n and all(any(map(is_date, cells[:LEADING_CELLS])) for cells in (rows[n - 1], row)):
+            return
 
-    # No name helps: the dates are the first column with a run of them beside numbers.
-    columns = range(len(rows[0]) if rows else 0)
-    for i in [int(chosen) - 1] if chosen and chosen.isdecimal() else [] if chosen else columns[:20]:
-        dates = [i in columns and is_date(row[i], date_format) for row in rows]
-        for n, row in enumerate(rows):
-            if dates[n] and all(dates[n : n + 2]) and any(map(is_number, row[:i] + row[i + 1 :])):
-                while n and dates[n - 1]:
-                    n -= 1
-                return n, i
-    if unread:
+
+def _first_date_below(cells: Row, heading: int, date_format: str | None) -> int | None:
+    """The position of the first date among a column's cells, after its heading."""
+    below = range(heading + 1, len(cells))
+    first = next((n for n in below if is_date(cells[n], date_format) or SERIAL_NUMBER.fullmatch(cells[n])), None)
+    if first is None:
+        return None
+    # A first date that is mistyped must be refused later, not passed over here.
+    return next((n for n in range(heading + 1, first) if DATE_SHAPED.fullmatch(cells[n])), first)
+
+
+def _first_unnamed_date(rows: list[Row], column: int, date_format: str | None) -> int | None:
+    """The row at which a run of dates begins in a column, if numbers stand beside it."""
+    dated = [is_date(row[column], date_format) for row in rows]
+    for n, row in enumerate(rows):
+        if all(dated[n : n + 2]) and any(map(is_number, _without(row, column))):
+            first = n
+            while first and dated[first - 1]:  # earlier dates may have no prices yet
+                first -= 1
+            return first
+    return None
+
+
+def _find_dates(table: Table, spelling: Spelling) -> tuple[int, int]:
+    """The row and column at which the dates begin."""
+    chosen = spelling.columns.get("date")
+    unreadable = []
+    for heading, column in _date_headings(table.head, chosen):
+        cells = [row[column] for row in table.head]
+        start = _first_date_below(cells, heading, spelling.date_format)
+        if start is not None:
+            return start, column
+        unreadable += [cell for cell in cells[heading + 1 :] if re.search(r"\d", cell)]
+
+    # No name helps, so go by the cells.
+    if chosen:
+        columns = [i for i in range(table.width) if chosen.isdecimal() and i + 1 == int(chosen)]
+    else:
+        columns = list(range(min(table.width, UNNAMED_DATE_COLUMNS)))
+    for column in columns:
+        start = _first_unnamed_date(table.head, column, spelling.date_format)
+        if start is not None:
+            return start, column
+
+    if unreadable:
         raise UserError(
-            f"{table.source}: cannot read {unread!r} as a date; give its format with "
+            f"{table.source}: cannot read {unreadable[0]!r} as a date; give its format with "
             f"{option('date_format', '%d/%m/%Y')}"
         )
-    if sum(map(any, rows)) < 2:
+    if sum(map(any, table.head)) < 2:
         raise NoDates(f"{table.source} has no rows of prices")
+    named = f" named {chosen!r}" if chosen else ""
     raise NoDates(
-        f"{table.source} has no column of dates{f' named {chosen!r}' if chosen else ''}: it needs a row for "
+        f"{table.source} has no column of dates{named}: it needs a row for "
         f"each day, and the column can be named with {option('columns', 'date=NAME')}"
     )
 
 
-def _fill(row: list[str], date: int) -> list[str]:
-    """A spreadsheet merges a label's repeats into its first cell."""
-    filled: list[str] = []
+def _unmerge(row: Row, date: int, used: set[int]) -> Row:
+    """Repeat each label to its right, where a spreadsheet has merged its repeats into one cell."""
+    filled = []
+    label = ""
     for i, cell in enumerate(row):
-        filled.append("" if i == date else cell or (filled[-1] if i else ""))
+        label = "" if i == date else cell or label
+        filled.append(label if i in used else "")
     return filled
 
 
 def _is_units(cells: Iterable[str]) -> bool:
-    return all(re.fullmatch(rf"\W*({CURRENCY}|shares)?\W*", cell) for cell in cells)
+    return all(UNIT.fullmatch(cell) for cell in cells)
 
 
-def _two_levels(rows: list[list[str]], date: int) -> tuple[list[str], list[str]] | None:
-    """The rows of fields and of tickers, in whichever order they stand."""
+def _likeness_to_fields(row: Row, date: int) -> tuple[bool, float]:
+    """Whether a row names a close, and which share of its cells name fields; LOW and OPEN are tickers too."""
+    fields = [field_of(cell) for cell in _without(row, date) if cell]
+    return any(name in CLOSES for name in fields), sum(map(bool, fields)) / len(fields)
 
-    def likeness(row: list[str]) -> tuple[bool, float]:
-        """Whether a row has a close, and its share of fields; LOW and OPEN are tickers too."""
-        found = [field_of(cell) for i, cell in enumerate(row) if cell and i != date]
-        return bool({"close", "adj_close"} & set(found)), sum(map(bool, found)) / len(found)
 
-    tickers, fields = sorted(rows[-2:], key=likeness)
-    if len(rows) > 2 and likeness(tickers) == (True, 1):  # Bloomberg gives each field in words and in code
+def _two_levels(rows: list[Row], date: int) -> tuple[Row, Row] | None:
+    """The row of fields and the row of tickers, in whichever order they stand, if the header has both."""
+    tickers, fields = sorted(rows[-2:], key=lambda row: _likeness_to_fields(row, date))
+    has_close, _ = _likeness_to_fields(fields, date)
+    if not has_close:
+        return None
+    also_has_close, share = _likeness_to_fields(tickers, date)
+    if len(rows) > 2 and also_has_close and share == 1:  # Bloomberg gives each field in words and in code
         tickers = rows[-3]
-    if not likeness(fields)[0]:
-        return None
-    corner = [tickers[date]]
-    labelled = bool(candidates(corner, NAMES["ticker"]))
-    used = [i for i, cells in enumerate(zip(fields, tickers, strict=True)) if any(cells) and i != date]
+
+    corner = tickers[date]
+    says_ticker = is_named(corner, NAMES["ticker"])
+    used = {i for i in range(len(fields)) if i != date and (fields[i] or tickers[i])}
     labels = {tickers[i] for i in used if field_of(fields[i])}
-    if _is_units(labels):
+    if not any(labels) or (_is_units(labels) and not says_ticker):
         return None
-    fields, tickers = (
-        [cell if i in used else "" for i, cell in enumerate(_fill(row, date))] for row in (fields, tickers)
-    )
-    closes = [field for field in map(field_of, fields) if field in ("close", "adj_close")]
-    alone = len(labels) == 1 and (corner == [""] or candidates(corner, NAMES["date"]))
-    # Otherwise the second row is an export's detail, or groups one asset's columns under headings.
-    return (fields, tickers) if labelled or alone or len(closes) > len(set(closes)) else None
+    fields = _unmerge(fields, date, used)
+    tickers = _unmerge(tickers, date, used)
+
+    closes = [name for name in map(field_of, fields) if name in CLOSES]
+    several_assets = len(closes) > len(set(closes))
+    one_asset = len(labels) == 1 and (not corner or is_named(corner, NAMES["date"]))
+    if says_ticker or several_assets or one_asset:
+        return fields, tickers
+    return None  # the other row is an export's detail, or groups one asset's columns under headings
 
 
-def find_header(table: Table, chosen: Mapping[str, str], date_format: str | None) -> Header:
-    start, date = _find_dates(table, chosen.get("date"), date_format)
-    rows = [row for row in table.head[:start] if re.search(r"\w", "".join(row[:date] + row[date + 1 :]))]
-    if len(rows) > 2 and sum(map(bool, rows[-1])) < min(sum(map(bool, row)) for row in rows[-3:-1]):
+def _one_level(table: Table, rows: list[Row], start: int, date: int) -> Row:
+    """The row of names, among the ``rows`` of text above the prices."""
+    name_dates = [row for row in rows if is_named(row[date], NAMES["date"]) and not any(map(is_date, row))]
+    used = [i for i in range(table.width) if i != date and any(row[i] for row in table.head[start:])]
+
+    def merit(row: Row) -> tuple[bool, int]:
+        return not _is_units(row), sum(bool(row[i]) for i in used)
+
+    names = max(reversed(name_dates or rows), key=merit)  # of equals, the one nearest to the prices
+    is_one_short = names[0] and not names[-1] and table.width - 1 in used
+    if date == 0 and not name_dates and is_one_short:
+        return ["", *names[:-1]]  # R gives its row labels no cell in the header
+    return names
+
+
+def _currencies(rows: list[Row], labels: list[Row], date: int) -> dict[int, str]:
+    """Each column's currency mark: from its ``labels``, or from one of the header's other ``rows``."""
+    found = [(i, mark_of_name(cell)) for row in labels for i, cell in enumerate(row)]
+    for row in rows:
+        cells = _without(row, date)
+        # Tickers can look like units: a table of exchange rates is headed EUR, JPY.
+        repeats_labels = any(all(cell in label_row for cell in cells if cell) for label_row in labels)
+        if _is_units(cells) and not repeats_labels:
+            found += [(i, mark_of_cell(cell)) for i, cell in enumerate(row)]
+    return {i: mark for i, mark in found if mark}
+
+
+def find_header(table: Table, spelling: Spelling) -> Header:
+    """Where a table's prices begin and what its columns are called. Raises ``NoDates`` if it has no dates."""
+    start, date = _find_dates(table, spelling)
+    above = [row for row in table.head[:start] if any(_without(row, date))]
+    rows = [row for row in above if re.search(r"\w", "".join(_without(row, date)))]
+    filled = [sum(map(bool, row)) for row in rows]
+    if len(rows) > 2 and filled[-1] < min(filled[-3:-1]):
         rows.pop()  # yfinance's third row, which only names the dates
     if not rows:
-        return Header(start, date, [""] * len(table.head[0]))
-    if len(rows) > 1 and "close" not in chosen and (levels := _two_levels(rows, date)):
-        return Header(start, date, *levels)
-    named = [row for row in rows if candidates([row[date]], NAMES["date"]) and not any(map(is_date, row))]
-    used = [i for i, cells in enumerate(zip(*table.head[start:], strict=True)) if any(cells) and i != date]
-    names = max(reversed(named or rows), key=lambda row: (not _is_units(row), sum(bool(row[i]) for i in used)))
-    if date == 0 and not named and names[0] and not names[-1] and len(names) - 1 in used:
-        names = ["", *names[:-1]]  # R gives the row labels no cell in the header
-    return Header(start, date, names)
+        return Header(start, date, [""] * table.width)
+
+    # A row of currencies can stand below both a row of fields and a row of tickers.
+    levels = rows[:-1] if len(rows) > 2 and _is_units(_without(rows[-1], date)) else rows
+    if len(rows) > 1 and "close" not in spelling.columns:
+        both = _two_levels(rows, date) or _two_levels(levels, date)
+        if both:
+            names, tickers = both
+            return Header(start, date, names, tickers, _currencies(above, [names, tickers], date))
+    names = _one_level(table, rows, start, date)
+    return Header(start, date, names, None, _currencies(above, [names], date))

@@ -2,104 +2,125 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import SupportsFloat
 
 import numpy as np
 import pandas as pd
 
-MISSING = {"", "-", "--", "---", "\u2013", "\u2014", ".", "?", "na", "n/a", "n.a.", "nan", "null", "none"}
-MISSING |= {"nil", "nd", "n/d", "<na>", "nat", "\\n"}
-CURRENCY = (
-    r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪฿₫]|USDT?|EUR|GB[PXp]|JPY|CNY|RMB|HKD|CHF|CAD|AUD|INR|KRW|BRL|PLN|[SND][EOK]K"
-    r"|Rs\.?|kr\.?|zł|元|円|원)"
-)
-PLAIN = re.compile(r"[-.0-9A-Za-z]*").fullmatch
-SCIENTIFIC = re.compile(r"[-+]?\d+([.,]\d*)?[eE][-+]?\d+").fullmatch
-SCALES = {"k": 3, "m": 6, "b": 9, "t": 12, "万": 4, "亿": 8, "%": -2}
+from sb3_semioffline.data.readers.blocks import Marks
+from sb3_semioffline.data.readers.cells import distinct, is_missing, tidy
+from sb3_semioffline.data.readers.money import CURRENCY
+
+SCIENTIFIC = re.compile(r"[-+]?\d+([.,]\d*)?[eE][-+]?\d+")
+POWERS_OF_TEN = {"k": 3, "m": 6, "b": 9, "t": 12, "万": 4, "亿": 8, "%": -2}
 
 
-def _pattern(mark: str, group: str) -> re.Pattern[str]:
-    """Digits are grouped in threes, or in the Indian way (12,34,567)."""
-    whole = rf"[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{2,3}})*[{group} '\u2019]\d{{3}}|\d*"
+def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    """The pattern of a number such as -$1,234.5K, with these two marks."""
+    gap = rf"[{thousands} '\u2019]"
+    grouped = rf"[1-9]\d{{0,2}}(?:{gap}\d{{2,3}})*{gap}\d{{3}}"  # in threes, or the Indian 12,34,567
     return re.compile(
-        rf"(?P<sign>[-+(]?)\s*{CURRENCY}?\s*(?P<minus>-?)(?=[{mark}]?\d)(?P<whole>{whole})"
-        rf"(?:[{mark}](?P<part>\d*))?"
-        rf"\s*(?P<scale>[kKMBT万亿%]?)\s*{CURRENCY}?\)?"
+        rf"""
+        (?P<sign>[-+(]?) \s*            # accountants put a negative number in brackets
+        (?P<prefix>{CURRENCY})? \s*
+        (?P<minus>-?)                   # $-5
+        (?=[{decimal}]?\d)              # there is a digit, before or after the decimal mark
+        (?P<whole>{grouped}|\d*)
+        (?:[{decimal}](?P<fraction>\d*))? \s*
+        (?P<scale>[kKMBT万亿%]?) \s*
+        (?P<suffix>{CURRENCY}|p)?
+        \)?
+        """,
+        re.VERBOSE,
     )
 
 
 PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
-def tidy(cell: object) -> str:
-    """A cell's text in plain characters, without the marks that keep it as text in a spreadsheet."""
-    text = str(cell)
-    if PLAIN(text):
-        return text
-    if not text.isascii():
-        text = re.sub("[\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
-    text = " ".join(text.split()).removeprefix("'").lstrip()
-    return text[2:-1] if text.startswith('="') and text.endswith('"') else text
+@dataclass(frozen=True)
+class Numbers:
+    """
+    A column that has been read.
 
+    :param values: Floats, with NaN for an empty cell and for an unreadable one
+    :param unreadable: Which cells are neither numbers nor empty
+    :param marks: The currency signs and codes in the cells
+    """
 
-def is_missing(text: str) -> bool:
-    """Whether tidy text stands for no value; spreadsheet errors such as #N/A do."""
-    return text.casefold() in MISSING or text.startswith("#")
+    values: np.ndarray
+    unreadable: np.ndarray
+    marks: Marks
+
+    @property
+    def known(self) -> np.ndarray:
+        return ~np.isnan(self.values)
 
 
 def is_number(text: str) -> bool:
-    return bool(SCIENTIFIC(text)) or any(pattern.fullmatch(text) for pattern in PATTERNS.values())
+    """Whether tidy text is a number, with either decimal mark."""
+    return any(pattern.fullmatch(text) for pattern in (SCIENTIFIC, *PATTERNS.values()))
 
 
 def find_decimal(cells: Iterable[str], doubt_points: bool) -> tuple[str | None, str]:
     """
-    The decimal mark that most tidy cells call for; or None, and a cell such as 1,234 that is in doubt.
+    The decimal mark that most of the tidy cells call for.
 
-    :param doubt_points: Whether 1.234 is in doubt too, as it is in a file with semicolons
+    :param doubt_points: Whether 1.234 is in doubt as 1,234 is, as in a file with semicolons
+    :return: The mark and ""; or None and a cell that is in doubt, where no cell settles it
     """
-    votes, doubtful = 0, ""
+    for_point = 0
+    for_comma = 0
+    doubtful = ""
     for cell in cells:
-        if "," in cell or "." in cell:
-            point, comma = (bool(pattern.fullmatch(cell)) for pattern in PATTERNS.values())
-            votes += point - comma
-            if point and comma and ("," in cell or doubt_points):
-                doubtful = doubtful or cell
-    if not votes and doubtful:
+        if "," not in cell and "." not in cell:
+            continue
+        fits_point = PATTERNS["."].fullmatch(cell)
+        fits_comma = PATTERNS[","].fullmatch(cell)
+        if fits_point and fits_comma:
+            if not doubtful and ("," in cell or doubt_points):
+                doubtful = cell
+        elif fits_point:
+            for_point += 1
+        elif fits_comma:
+            for_comma += 1
+    if for_point == for_comma and doubtful:
         return None, doubtful
-    return "," if votes < 0 else ".", ""
+    return ("," if for_comma > for_point else "."), ""
 
 
-def _number(cell: object, decimal: str) -> float | None:
-    """NaN where the cell stands for no value, and None where it is not a number."""
+def _read_cell(cell: object, decimal: str) -> tuple[float | None, str | None]:
+    """A cell's value and currency mark. The value is NaN for an empty cell, and None for an unreadable one."""
     if isinstance(cell, bool | np.bool_):
-        return None
-    if hasattr(cell, "__float__") and not isinstance(cell, str):
-        return float(cell)
+        return None, None
+    if not isinstance(cell, str) and isinstance(cell, SupportsFloat):
+        return float(cell), None
     text = tidy(cell)
-    if SCIENTIFIC(text):
-        return float(text.replace(",", "."))
-    if not (match := PATTERNS[decimal].fullmatch(text)):
-        return math.nan if is_missing(text) else None
+    if SCIENTIFIC.fullmatch(text):
+        return float(text.replace(",", ".")), None
+    match = PATTERNS[decimal].fullmatch(text)
+    if match is None:
+        return (math.nan if is_missing(text) else None), None
     sign = "-" if match["sign"] in ("-", "(") or match["minus"] else ""
-    whole = "".join(filter(str.isdigit, match["whole"]))
-    power = SCALES.get(match["scale"].lower(), 0)
-    return float(f"{sign}0{whole}.{match['part'] or 0}e{power}")
+    whole = "".join(filter(str.isdigit, match["whole"])) or "0"
+    fraction = match["fraction"] or "0"
+    power = POWERS_OF_TEN.get(match["scale"].lower(), 0)
+    return float(f"{sign}{whole}.{fraction}e{power}"), match["suffix"] or match["prefix"]
 
 
-def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
-    """Each row's position among the column's distinct cells, and those cells; the last is the empty one."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.codes.to_numpy(), [*column.cat.categories.tolist(), ""]
-    codes, cells = pd.factorize(column)
-    return codes, [*cells.tolist(), ""]
+def marks_by_row(cell_marks: Iterable[str | None], codes: np.ndarray) -> Marks:
+    """Which rows bear each mark, from the marks of a column's :func:`~.cells.distinct` cells."""
+    marks = np.array([mark or "" for mark in cell_marks])
+    return {str(mark): (marks == mark)[codes] for mark in np.unique(marks) if mark}
 
 
-def to_numbers(column: pd.Series, decimal: str) -> tuple[np.ndarray, np.ndarray]:
-    """The column as floats, and which cells are neither numbers nor empty; those are NaN too."""
+def read_numbers(column: pd.Series, decimal: str) -> Numbers:
+    """Read a column of numbers, text or both, in which ``decimal`` is the decimal mark."""
     if column.dtype.kind in "fiu":
-        return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool)
+        return Numbers(column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool), {})
     codes, cells = distinct(column)
-    values = [_number(cell, decimal) for cell in cells]
-    return np.array(values, np.float64)[codes], np.array([value is None for value in values])[codes]
+    values, marks = zip(*(_read_cell(cell, decimal) for cell in cells), strict=True)
+    unreadable = np.array([value is None for value in values])
+    return Numbers(np.array(values, np.float64)[codes], unreadable[codes], marks_by_row(marks, codes))

@@ -1,0 +1,33 @@
+"""How far a price can move. These limits tell errors from real crashes and rallies."""
+
+import numpy as np
+import pandas as pd
+
+# Each is a factor between one close and the next.
+SPIKE = 3  # out and back again by this much is a bad print
+WILD = 6  # real days of coins reach a little over 5, and a slipped decimal point is 10
+COLLAPSE = 25  # -96%. Failures lose 90% in a day, and pounds in place of pence lose 99%
+
+NEARBY = 10  # the priced days within which a spike comes back, and a failure shows
+
+
+def previous_closes(close: pd.DataFrame) -> np.ndarray:
+    """For each day, each asset's latest close before it; NaN where there is none."""
+    values = close.to_numpy()
+    if np.isnan(values).any():
+        values = close.ffill().to_numpy()
+    previous = np.empty_like(values)
+    previous[:1] = np.nan
+    previous[1:] = values[:-1]
+    return previous
+
+
+def moves_of(close: pd.DataFrame) -> np.ndarray:
+    """Each close as a multiple of the asset's previous one."""
+    previous = previous_closes(close)
+    return np.divide(close.to_numpy(), previous, out=previous)
+
+
+def beyond(moves: np.ndarray, factor: float) -> np.ndarray:
+    """Which moves are a rise or a fall by more than the factor."""
+    return (moves > factor) | (moves < 1 / factor)
