@@ -19,7 +19,7 @@ _MODULES = {
     "Run": "zoo.runs",
     "SCMDPSAC": "scmdp.sac",
     "UserError": "errors",
-    "action_for": "envs.portfolio",
+    "action_for": "simulation.portfolio_simulator",
     "audit_run": "zoo.use",
     "backtest": "evaluation.backtesting",
     "backtest_runs": "zoo.use",

@@ -5,10 +5,10 @@ A setting's limits are part of its annotation. ``@checked`` enforces a function'
 ``Settings`` a class's. Both raise a ``UserError`` that names the setting.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any, ParamSpec, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, validate_call
 from pydantic_core import ErrorDetails
@@ -114,3 +114,12 @@ class Settings(BaseModel):
     def __init__(self, **settings: Any):
         with user_errors(type(self).model_fields):
             super().__init__(**settings)
+
+    @classmethod
+    def among(cls, settings: Mapping[str, Any]) -> Self:
+        """This group, from settings of which some belong to other groups."""
+        return cls(**{name: value for name, value in settings.items() if name in cls.model_fields})
+
+    def changed(self, **changes: Any) -> Self:
+        """A copy with some other values, which are checked."""
+        return type(self)(**dict(self) | changes)

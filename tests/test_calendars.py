@@ -22,7 +22,8 @@ def test_a_weekend_start_neither_idles_the_cash_nor_hands_it_to_the_coin(mixed, 
     result = backtest(lambda obs: np.full(5, 0.2), gym.make("Portfolio-v0", data=mixed, span="test", test_start=start))
     for name, track in result.tracks.items():
         assert track.account.weights[7].sum() > 0.95, name
-        assert name == "momentum" or track.account.weights[:8, -1].max() < 0.3, name
+        # The zero action spreads all idle cash each day, so the coin takes more of it until the stocks can fill.
+        assert name in ("momentum", "benchmark") or track.account.weights[:8, -1].max() < 0.3, name
     assert (result.trades.loc[result.trades["ticker"] != "COIN", "date"].dt.day_of_week < 5).all()
 
 
@@ -42,7 +43,9 @@ def test_hindsight_is_not_drawn_to_what_trades_most_often(mixed):
 def test_the_year_is_that_of_the_days_measured(mixed):
     market = gym.make("Portfolio-v0", data=mixed.assign(COIN=mixed["COIN"]["2002":])).unwrapped.market
     last = len(market.dates)
-    assert (market.days_a_year(range(400)), market.days_a_year(range(last - 150, last))) == (252, 365)
+    assert (market.days_a_year(range(400)), market.days_a_year(range(last - 150, last))) == pytest.approx(
+        (365.25 * 5 / 7, 365.25), abs=1
+    )
 
 
 def test_orders_on_a_day_with_one_price_keep_the_others_shares_in_cash(prices, tmp_path):

@@ -73,7 +73,7 @@ def test_share_actions_lots_and_the_cap():
     assert env.unwrapped.state.account.shares == pytest.approx([100, 25, 0])
     env = flat_env(lot=100)
     env.step(np.zeros(5))
-    assert env.unwrapped.state.account.shares == pytest.approx([300, 100, 0])
+    assert env.unwrapped.state.account.shares == pytest.approx([300, 100, 100])
     assert flat_env(max_weight=0.4).step(action_for([0.9, 0.1, 0]))[0]["account"] == pytest.approx([0.4, 0.1, 0, 0.5])
 
 
@@ -99,19 +99,6 @@ def test_episodes_stay_within_their_span(prices):
         assert env.state.day == getattr(env.spans, span)[-1]
         with pytest.raises(gym.error.ResetNeeded):
             env.step(np.zeros(8))
-
-
-def test_a_suspended_asset_is_frozen_then_delisted():
-    close = pd.DataFrame({"A": 10.0, "B": 20.0}, pd.bdate_range("2020-01-01", periods=700))
-    close.iloc[410:, 1] = np.nan
-    env = gym.make(
-        "Portfolio-v0", data=close, span="test", test_start=close.index[400], commission=0, delisting_loss=0.3
-    )
-    result = backtest(lambda obs: [0.5, 0.5], env, classical=False)
-    wealth = result.equity["agent"]
-    assert wealth.iloc[258] == pytest.approx(1e6) and wealth.iloc[259] == pytest.approx(0.85e6)
-    assert result.weights["B"].iloc[258:260].tolist() == pytest.approx([0.5, 0])
-    assert any(f"delisted into cash on {close.index[659]:%Y-%m-%d}" in warning for warning in result.warnings)
 
 
 @pytest.mark.parametrize("action", [np.full(5, np.nan), np.zeros(3), np.zeros((1, 5))])

@@ -80,7 +80,7 @@ def test_the_edge_vanishes_at_the_stated_cost(prices):
     result = backtest(follow_trend, held_out(prices), classical=False)
     assert result.verdict == "better" and result.sentence == "The agent is better than equal weight after costs."
     at_cost = backtest(follow_trend, held_out(prices, commission=result.evidence["break_even_cost"]), classical=False)
-    lead = [(r.equity["agent"] / r.equity["equal_weight"]).iloc[-1] - 1 for r in (result, at_cost)]
+    lead = [(r.equity["agent"] / r.equity["benchmark"]).iloc[-1] - 1 for r in (result, at_cost)]
     assert abs(lead[1]) < 0.03 * lead[0]
     assert backtest(follow_trend, held_out(prices, commission=0.05), classical=False).verdict == "worse"
 
@@ -89,7 +89,7 @@ def test_baselines_are_fitted_on_the_past(prices):
     changed = prices.copy()
     changed.iloc[630:] *= np.linspace(0.8, 1.2, 6)
     first, second = (backtest(follow_trend, held_out(table)) for table in (prices, changed))
-    assert len(first.tracks) == 9 and first.equity.iloc[:70].equals(second.equity.iloc[:70])
+    assert len(first.tracks) == 10 and first.equity.iloc[:70].equals(second.equity.iloc[:70])
     year = prices.pct_change().iloc[309:561]
     assert first.tracks["inverse_volatility"].targets[0] == pytest.approx(
         (1 / year.std()) / (1 / year.std()).sum(), 1e-4

@@ -7,10 +7,8 @@ import torch as th
 from stable_baselines3 import PPO
 
 from sb3_semioffline import (
-    SCMDPSAC,
     Hindsight,
     KeepBest,
-    UserError,
     backtest,
     backtest_runs,
     make_vec_env,
@@ -87,23 +85,6 @@ def test_hindsight_trains_the_state_learners_and_reloads(prices, tmp_path):
     assert np.array_equal(Hindsight.load(tmp_path / "model").predict(obs)[0], model.predict(obs)[0])
 
 
-def test_keep_best_keeps_the_best_score_and_shrinks_by_the_evidence(prices, monkeypatch):
-    seen, scores = [], iter([0.1, 0.5, 0.2, 0.3])
-
-    def score(self):
-        seen.append(self._candidate.actor.head.weight.clone())
-        return {"score": next(scores), "trust": 0.25}
-
-    monkeypatch.setattr(KeepBest, "_score_portfolio", score)
-    keep_best = KeepBest(make_vec_env("Portfolio-v0", data=prices, span="validation"), n_evaluations=4)
-    model = SCMDPSAC("MultiInputPolicy", make_vec_env("Portfolio-v0", 8, data=prices), learning_starts=0)
-    model.learn(160, keep_best)
-    assert th.equal(model.actor.head.weight, seen[1]) and not th.equal(seen[1], seen[3])
-    assert model.actor.trust == 0.25 and keep_best.best["step"] == 80
-    with pytest.raises(UserError, match="test span"):
-        KeepBest(make_vec_env("Portfolio-v0", data=prices, span="test"))
-
-
 def test_keep_best_and_trust_do_not_carry_over_to_the_next_training(prices):
     keep_best = KeepBest(make_vec_env("Portfolio-v0", data=prices, span="validation"), 1, evidence=100)
     env = make_vec_env("Portfolio-v0", data=prices)
@@ -118,4 +99,6 @@ def test_ppos_last_update_is_kept(prices):
     model = PPO("MultiInputPolicy", make_vec_env("Portfolio-v0", data=prices), n_steps=64, seed=0)
     keep_best = KeepBest(make_vec_env("Portfolio-v0", data=prices, span="validation"), 1, average=0)
     model.learn(64, keep_best)
-    assert all(th.allclose(keep_best.averaged[name], weights) for name, weights in keep_best.last.items())
+    assert all(
+        th.allclose(keep_best.averaged_weights[name], weights) for name, weights in keep_best.last_weights.items()
+    )

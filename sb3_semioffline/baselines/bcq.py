@@ -80,7 +80,7 @@ class BCQPolicy(RawInputPolicy):
         candidates = self.actor.perturb(state.repeat(copies), inputs.present.repeat(copies), z)
         candidates = candidates.unflatten(0, (len(latents), -1))
         own = candidates[..., :1].gather(0, self.critic(state, candidates).amin(0).argmax(0, keepdim=True))
-        return flat(th.cat([own[0], candidates[0, ..., 1:]], -1)) * self.actor.trust
+        return flat(th.cat([own[0], candidates[0, ..., 1:]], -1))
 
 
 class BCQSAC(OfflineSAC):

@@ -11,10 +11,10 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 from torch.nn import functional as F
 
+from sb3_semioffline.common.env_access import training_market
 from sb3_semioffline.common.expert import expert_picks
 from sb3_semioffline.common.inputs import N_RISK, Observation, make_inputs
 from sb3_semioffline.common.market_algorithm import MarketAlgorithm
-from sb3_semioffline.common.market_buffer import training_market
 
 
 class ImitationPolicy(BasePolicy):
@@ -84,6 +84,8 @@ class Imitation(MarketAlgorithm):
         account = th.zeros(self.batch_size, len(market.tickers) + 1, device=self.device)
         while True:
             rows = th.randint(len(picks), (self.batch_size,), device=self.device)
-            logits = self.policy(market.observe(span.start + rows, simulator.covariance) | {"account": account})
+            logits = self.policy(
+                market.observe(span.start + rows, simulator.settings.covariance) | {"account": account}
+            )
             accuracy = (logits.argmax(1) == picks[rows]).float().mean()
             yield self.batch_size, {"loss": F.cross_entropy(logits, picks[rows]), "accuracy": accuracy}

@@ -8,8 +8,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_semioffline.common.env_access import training_market
 from sb3_semioffline.common.expert import record
-from sb3_semioffline.common.market_buffer import training_market
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.scmdp.policies import SCMDPPolicy
 from sb3_semioffline.scmdp.sac import SCMDPSAC

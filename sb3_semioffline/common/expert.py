@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_semioffline.envs.market_env import step_infos
-from sb3_semioffline.envs.portfolio import PortfolioSimulator, action_for
+from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator, action_for
 from sb3_semioffline.simulation.simulator import State
 
 
@@ -20,7 +20,7 @@ def expert_picks(simulator: PortfolioSimulator, days: np.ndarray) -> np.ndarray:
 def expert_actions(simulator: PortfolioSimulator, state: State) -> np.ndarray:
     """Buy the day's pick, and sell whatever else is held."""
     chosen = np.arange(len(simulator.market.tickers)) == expert_picks(simulator, state.day)[:, None]
-    if simulator.action == "shares":
+    if simulator.settings.action == "shares":
         return np.where(chosen, 1.0, -np.sign(state.account.shares))
     return action_for(chosen)
 

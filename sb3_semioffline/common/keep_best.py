@@ -1,8 +1,8 @@
 """Choosing, on validation, which weights to keep and how far to trust them."""
 
 import time
+import warnings
 from copy import deepcopy
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,143 +11,226 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
-from sb3_semioffline.common.market_buffer import simulator_of
-from sb3_semioffline.errors import UserError, check_range
-from sb3_semioffline.evaluation.strategies import Agent, equal_weight
-from sb3_semioffline.scmdp.policies import AssetPolicy
-from sb3_semioffline.simulation.simulator import Strategy
+from sb3_semioffline.common.env_access import changing_wrappers, market_envs, names_of
+from sb3_semioffline.common.seen import last_day_of, mark_seen
+from sb3_semioffline.common.trust import set_trust, trust_of
+from sb3_semioffline.common.validation import PortfolioValidation, earned_trust, luck_of_the_best, t_statistic
+from sb3_semioffline.envs.portfolio import PortfolioEnv
+from sb3_semioffline.errors import UserError
+from sb3_semioffline.settings import Count, NonNegative, Number, Share, checked
 
-WINDOW_DAYS = 125
+Weights = dict[str, th.Tensor]
+
 EPISODE_SEED = 1_000_000  # far from the seeds that people train and play with
+# Early in a run the average looks back over at most this share of it, so that it forgets the untrained weights.
+EARLY_MEMORY = 1 / 3
 
 
 class KeepBest(BaseCallback):
     """
     Score the model on validation as it trains, and leave it with its best weights.
 
-    On a portfolio env the span is cut into fixed windows of about half a year, each traded from cash. The
-    score is a year's ``mean(r) - risk_aversion / 2 * var(r)`` of the daily return r over equal weights.
-    An SC-MDP or hindsight actor is then pulled back towards equal weights unless the evidence is strong:
-    with t the t-statistic of r, its action is scaled by ``1 - (evidence / t) ** 2``, and by 0 below that.
+    On a portfolio env the score is a year's ``mean(r) - risk_aversion / 2 * var(r)``, where r is the daily
+    return over the benchmark. If a wrapper of ``env`` changes the reward, r is in that reward, and the score is
+    its mean alone. A policy that has a trust is then pulled back towards the benchmark: with t the
+    t-statistic of r, less what the best checkpoint would reach by luck, its trust is ``1 - (evidence / t) ** 2``.
 
     On any other env the score is the mean reward of one fixed episode in each of its envs.
 
-    :param env: The validation env
+    :param env: The validation env, with the wrappers that the model needs. The statistics of the model's
+        ``VecNormalize`` are applied, and kept with the best weights
     :param n_evaluations: How often the model is scored over a call of ``learn``
     :param average: If above 0, an exponential average of the weights over about this share of the run is
         scored and kept in place of the weights themselves
-    :param risk_aversion: The price of straying from equal weights, in the score
-    :param evidence: The t-statistic up to which the agent stays at equal weights; None trusts it fully
+    :param risk_aversion: The price of straying from the benchmark, in the score
+    :param evidence: The t-statistic up to which the agent stays at the benchmark; None trusts it fully
     :param stop_at: End training once the score reaches this
+    :ivar best: The kept checkpoint's ``score`` and ``step``; on a portfolio also ``excess``, ``t`` and ``trust``
+    :ivar last_weights: The weights that training ended with
     """
 
+    @checked
     def __init__(
         self,
-        env: VecEnv,
-        n_evaluations: int = 10,
-        average: float = 0.2,
-        risk_aversion: float = 30.0,
-        evidence: float | None = 0.5,
-        stop_at: float | None = None,
+        env: object,
+        n_evaluations: Count = 10,
+        average: Share = 0.2,
+        risk_aversion: NonNegative = 30.0,
+        evidence: NonNegative | None = 0.5,
+        stop_at: Number | None = None,
     ):
         super().__init__()
-        check_range("n_evaluations", n_evaluations, 1)
-        check_range("average", average, 0, 1)
         if not isinstance(env, VecEnv):
             raise UserError("KeepBest takes a VecEnv, such as make_vec_env(env_id, span='validation')")
-        if env.has_attr("span") and env.get_attr("span", 0)[0] == "test":
+        markets = market_envs(env)
+        if any(market.span == "test" for market in markets):
             raise UserError("a checkpoint chosen on the test span leaves no test; use span='validation'")
-        self.env, self.simulator = env, simulator_of(env)
-        self.n_evaluations, self.average, self.stop_at = n_evaluations, average, stop_at
-        self.risk_aversion, self.evidence = risk_aversion, evidence
-        self.best: dict[str, Any] = {}  # the score, its step and the weights; t and trust on a portfolio
-        self.averaged: dict[str, th.Tensor] = {}
-        self.last: dict[str, th.Tensor] = {}  # the weights that training ended with
+        self.env = env
+        self.n_evaluations = n_evaluations
+        self.average = average
+        self.risk_aversion = risk_aversion
+        self.evidence = evidence
+        self.stop_at = stop_at
+        self._portfolio = PortfolioValidation(env) if markets and isinstance(markets[0], PortfolioEnv) else None
+        self._forget()
+
+    def _forget(self) -> None:
+        self.best: dict[str, float] = {}
+        self.best_weights: Weights = {}
+        self.averaged_weights: Weights = {}
+        self.last_weights: Weights = {}
+        self._trials: list[np.ndarray] = []  # each checkpoint's daily gains
+        self._best_statistics: object = None  # of the model's VecNormalize
+
+    def state_dict(self) -> dict[str, Any]:
+        """What resuming needs, as tensors and plain values."""
+        return {
+            "best": self.best | ({"weights": self.best_weights} if self.best else {}),
+            "averaged": self.averaged_weights,
+            "trials": [th.as_tensor(daily) for daily in self._trials],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.best = dict(state["best"])
+        self.best_weights = self.best.pop("weights", {})  # type: ignore[arg-type]
+        self.averaged_weights = state["averaged"]
+        self._trials = [daily.cpu().numpy() for daily in state.get("trials", [])]  # format 1 has none
 
     def init_callback(self, model: BaseAlgorithm) -> None:
-        if getattr(self, "model", model) is not model or not model.num_timesteps:  # a new run, and not a resumed one
-            self.best, self.averaged = {}, {}
+        is_resumed = getattr(self, "model", model) is model and model.num_timesteps > 0
+        if not is_resumed:
+            self._forget()
         super().init_callback(model)
-        if self.env.has_attr("spans"):  # saved with the model, so that a backtest can label the days that it saw
-            market, days = (self.env.get_attr(name, 0)[0] for name in ("market", "days"))
-            vars(model)["last_seen"] = f"{market.dates[days[-1]]:%Y-%m-%d}"
+        mark_seen(model, last_day_of(self.env))
+        self._warn_of_missing_wrappers()
+
+    def _warn_of_missing_wrappers(self) -> None:
+        if self._portfolio is None:
+            return
+        present = {VecNormalize, *map(type, changing_wrappers(self.env))}
+        missing = [wrapper for wrapper in changing_wrappers(self.training_env) if type(wrapper) not in present]
+        if missing:
+            warnings.warn(
+                f"the training env has {names_of(missing)}, and KeepBest's env does not, so checkpoints are "
+                "chosen and trusted by their plain return. Wrap both envs alike to choose by your own terms.",
+                stacklevel=2,
+            )
 
     def _on_training_start(self) -> None:
-        self._candidate = deepcopy(self.model.policy)
-        if self.averaged:
-            self._candidate.load_state_dict(self.averaged)
-        self.averaged = self._candidate.state_dict()
-        pairs = zip(self.averaged.values(), self.model.policy.state_dict().values(), strict=True)
-        self._floats = [list(side) for side in zip(*(p for p in pairs if p[0].is_floating_point()), strict=True)]
-        self._previous = self._scored = self.model.num_timesteps
+        self._candidate = self._policy_with(self.averaged_weights)
+        self._kept = self._policy_with(self.best_weights)
+        # These share memory with the two policies, so averaging in place changes the candidate.
+        self.averaged_weights = self._candidate.state_dict()
+        live_weights = self.model.policy.state_dict()
+        averaged_names = [name for name, values in live_weights.items() if values.is_floating_point()]
+        self._averaged = [self.averaged_weights[name] for name in averaged_names]
+        self._live = [live_weights[name] for name in averaged_names]
+        self._averaged_at = self._scored_at = self.model.num_timesteps
 
-    def _advance_average(self, steps: int) -> None:
-        # Early on the average looks back less far, so that it forgets the untrained weights.
-        memory = min(self.average * self.model._total_timesteps, self.num_timesteps / 3)
-        th._foreach_lerp_(*self._floats, min(steps / max(memory, 1), 1.0))  # type: ignore[call-overload]
+    def _policy_with(self, weights: Weights) -> BasePolicy:
+        """A copy of the model's policy, with these weights if there are any."""
+        policy = deepcopy(self.model.policy)
+        if weights:
+            policy.load_state_dict(weights)
+        return policy
 
     def _on_step(self) -> bool:
-        now, total = self.num_timesteps, self.model._total_timesteps
-        self._advance_average(now - self._previous)
-        self._previous = now
-        if now * self.n_evaluations // total > self._scored * self.n_evaluations // total:
+        self._advance_average(self.num_timesteps - self._averaged_at)
+        self._averaged_at = self.num_timesteps
+        if self._evaluations_due(self.num_timesteps) > self._evaluations_due(self._scored_at):
             self._evaluate()
         return self.stop_at is None or self.best.get("score", -np.inf) < self.stop_at
 
+    def _evaluations_due(self, step: int) -> int:
+        return step * self.n_evaluations // self.model._total_timesteps
+
+    def _advance_average(self, steps: int) -> None:
+        memory = min(self.average * self.model._total_timesteps, EARLY_MEMORY * self.num_timesteps)
+        th._foreach_lerp_(self._averaged, self._live, min(steps / max(memory, 1), 1.0))
+
     def _on_training_end(self) -> None:
-        if on_policy := isinstance(self.model, OnPolicyAlgorithm):  # its last update follows its last step
+        if isinstance(self.model, OnPolicyAlgorithm):  # its last update follows its last step
             self._advance_average(self.model.n_steps * self.model.n_envs)
-        if on_policy or not self.best:
             self._evaluate()
-        self.last = deepcopy(self.model.policy.state_dict())
-        self.model.policy.load_state_dict(self.best["weights"])
+        elif not self.best:
+            self._evaluate()
+        self.last_weights = deepcopy(self.model.policy.state_dict())
+        self.model.policy.load_state_dict(self.best_weights)
+        normaliser = self.model.get_vec_normalize_env()
+        if normaliser is not None and self._best_statistics is not None:
+            normaliser.obs_rms = self._best_statistics  # type: ignore[assignment]
 
     def _evaluate(self) -> None:
-        self._scored = self.num_timesteps
-        if self.simulator is None:
-            self.env.seed(EPISODE_SEED)
-            result = {"score": float(evaluate_policy(self._candidate, self.env, self.env.num_envs)[0])}  # type: ignore[arg-type]
-        else:
-            result = self._score_portfolio()
-        if result["score"] >= self.best.get("score", -np.inf):
-            kept = deepcopy(self._candidate)
-            if isinstance(kept, AssetPolicy):
-                kept.actor.trust.fill_(result.get("trust", 1.0))
-            self.best = result | {"step": self.num_timesteps, "weights": kept.state_dict()}
-        for name, value in result.items():
+        self._scored_at = self.num_timesteps
+        set_trust(self._candidate, 1.0)
+        statistics = self._share_statistics()
+        figures = self._score_episodes() if self._portfolio is None else self._score_portfolio(self._portfolio)
+        if figures["score"] >= self.best.get("score", -np.inf):
+            self.best = figures | {"step": self.num_timesteps}
+            self._kept.load_state_dict(self.averaged_weights)
+            self._best_statistics = statistics
+        if self._sets_trust():
+            # Each further checkpoint makes it likelier that the best one was lucky.
+            self.best["luck"] = luck_of_the_best(self._trials)
+            self.best["trust"] = earned_trust(self.best["t"] - self.best["luck"], self.evidence or 0.0)
+            set_trust(self._kept, self.best["trust"])
+            figures["trust"] = self.best["trust"]
+        self.best_weights = self._kept.state_dict()
+        self._log(figures)
+
+    def _sets_trust(self) -> bool:
+        if self.evidence is None or self._portfolio is None:
+            return False
+        return self._portfolio.simulator.zero_is_benchmark and trust_of(self._candidate) is not None
+
+    def _share_statistics(self) -> object:
+        """Hand the statistics of the model's ``VecNormalize`` to the validation env's, and return a copy of them."""
+        trained = self.model.get_vec_normalize_env()
+        if trained is None or not trained.norm_obs:
+            return None
+        own = unwrap_vec_normalize(self.env)
+        if own is not None:
+            own.obs_rms = deepcopy(trained.obs_rms)
+        return deepcopy(trained.obs_rms)
+
+    def _score_portfolio(self, validation: PortfolioValidation) -> dict[str, float]:
+        excess = validation.excess(self._candidate, self.model.get_vec_normalize_env())
+        self._trials.append(excess.daily)
+        gain = float(validation.days_a_year * excess.daily.mean())
+        variance = float(validation.days_a_year * excess.daily.var())
+        risk_charge = 0.5 * self.risk_aversion * variance if excess.is_return else 0.0
+        return {"excess": gain, "t": t_statistic(excess.daily), "score": gain - risk_charge}
+
+    def _score_episodes(self) -> dict[str, float]:
+        env = self.env
+        trained = self.model.get_vec_normalize_env()
+        if trained is not None and trained.norm_obs and unwrap_vec_normalize(env) is None:
+            env = deepcopy(trained)  # a copy has the statistics and no env
+            env.set_venv(self.env)
+        normaliser = unwrap_vec_normalize(env)
+        if normaliser is not None:
+            normaliser.training = False
+            normaliser.norm_reward = False
+        env.seed(EPISODE_SEED)
+        if not changing_wrappers(self.env):
+            return {"score": float(np.mean(evaluate_policy(self._candidate, env, env.num_envs)[0]))}
+        # SB3 would report a Monitor's rewards, which it may count before a wrapper has changed them.
+        totals = np.zeros(env.num_envs)
+
+        def add_reward(step: dict[str, Any], _: dict[str, Any]) -> None:
+            totals[step["i"]] += step["reward"]
+
+        evaluate_policy(self._candidate, env, env.num_envs, callback=add_reward, warn=False)
+        return {"score": float(totals.mean())}
+
+    def _log(self, figures: dict[str, float]) -> None:
+        for name, value in figures.items():
             self.logger.record(f"validation/{name}", value)
+        elapsed = (time.time_ns() - self.model.start_time) / 1e9
         self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.record("time/episodes", self.model._episode_num, exclude="tensorboard")
-        self.logger.record("time/time_elapsed", (time.time_ns() - self.model.start_time) / 1e9, exclude="tensorboard")
+        self.logger.record("time/time_elapsed", elapsed, exclude="tensorboard")
         self.logger.dump(self.num_timesteps)
-
-    def _score_portfolio(self) -> dict[str, float]:
-        assert self.simulator is not None
-        excess = self._returns(Agent(self.simulator, self._candidate)) - self._passive_returns
-        year = self.simulator.market.days_a_year(self.env.get_attr("days", 0)[0])
-        t = float(excess.mean() / (excess.std() + 1e-12) * len(excess) ** 0.5)
-        result = {"excess": float(year * excess.mean()), "t": t}
-        result["score"] = result["excess"] - float(0.5 * self.risk_aversion * year * excess.var())
-        if (
-            self.evidence is not None
-            and isinstance(self._candidate, AssetPolicy)
-            and self.simulator.action == "weights"
-        ):
-            result["trust"] = 1 - (self.evidence / t) ** 2 if t > self.evidence else 0.0
-        return result
-
-    @cached_property
-    def _passive_returns(self) -> np.ndarray:
-        assert self.simulator is not None
-        return self._returns(equal_weight(self.simulator))
-
-    def _returns(self, strategy: Strategy) -> np.ndarray:
-        """A strategy's daily returns in all windows, which run as one batch."""
-        assert self.simulator is not None
-        days = self.env.get_attr("days", 0)[0]
-        windows = max(round(len(days) / WINDOW_DAYS), 1)
-        steps = (len(days) - 1) // windows
-        state = self.simulator.start(days[-1] - steps * np.arange(windows, 0, -1))
-        return np.concatenate([step.settlement.credit.sum(1) for step in self.simulator.run(strategy, state, steps)])

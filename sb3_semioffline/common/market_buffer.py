@@ -7,26 +7,10 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, is_vecenv_wrapped
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_semioffline.envs.portfolio import PortfolioSimulator
+from sb3_semioffline.common.env_access import lookup_simulator
 from sb3_semioffline.errors import UserError
-
-
-def simulator_of(env: VecEnv | None) -> PortfolioSimulator | None:
-    """The simulator behind a portfolio env, unless the env is another kind or its observations are rescaled."""
-    if env is None or not env.has_attr("simulator") or is_vecenv_wrapped(env, VecNormalize):
-        return None
-    simulator = env.get_attr("simulator", 0)[0]
-    return simulator if isinstance(simulator, PortfolioSimulator) else None
-
-
-def training_market(env: VecEnv | None) -> tuple[PortfolioSimulator, range]:
-    """The simulator and its training days, for a learner that looks ahead within them."""
-    simulator = simulator_of(env)
-    if env is None or simulator is None or env.get_attr("span", 0)[0] != "train":
-        raise UserError("learning with hindsight needs the training span of a portfolio env, without VecNormalize")
-    return simulator, env.get_attr("days", 0)[0]
 
 
 class MarketReplayBuffer(ReplayBuffer):
@@ -62,7 +46,7 @@ class MarketReplayBuffer(ReplayBuffer):
 
     def attach(self, env: VecEnv | None) -> None:
         """Look days up in this env's market. Days stored from another market are dropped."""
-        if (simulator := simulator_of(env)) is None:
+        if (simulator := lookup_simulator(env)) is None:
             raise UserError("this buffer needs a portfolio env; pass replay_buffer_class=DictReplayBuffer")
         digest = simulator.market.prices.digest()
         if self.digest not in ("", digest):
@@ -98,7 +82,7 @@ class MarketReplayBuffer(ReplayBuffer):
                 self.pos, self.full = self.protected, True
 
     def rewards_of(self, day: np.ndarray, weights: np.ndarray, reward: np.ndarray, infos: list) -> np.ndarray:
-        market, scale = self.simulator.market, self.simulator.reward_scale
+        market, scale = self.simulator.market, self.simulator.settings.reward_scale
         n, (equal, passive) = market.active[day].sum(1, keepdims=True), market.equal_weights(day)
         credit = scale * np.array([info["credit"] for info in infos])
         credit += equal * (reward - credit.sum(1, keepdims=True))  # whatever a wrapper adds is shared
@@ -112,8 +96,8 @@ class MarketReplayBuffer(ReplayBuffer):
         rows = self.table[th.randint(self.size(), (batch_size,), device=self.device)]
         day, account, next_account, action, rewards, terminated = rows.split(self.widths, 1)
         market, day = self.simulator.market.to(self.device), day[:, 0].long()
-        obs = market.observe(day, self.simulator.covariance) | {"account": account}
-        next_obs = market.observe(day + 1, self.simulator.covariance) | {"account": next_account}
+        obs = market.observe(day, self.simulator.settings.covariance) | {"account": account}
+        next_obs = market.observe(day + 1, self.simulator.settings.covariance) | {"account": next_account}
         return DictReplayBufferSamples(obs, action, next_obs, terminated, rewards)
 
     def __getstate__(self) -> dict[str, Any]:

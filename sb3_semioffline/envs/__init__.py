@@ -1,1 +1,1 @@
-"""The account, the market envs and Flappy Bird."""
+"""Gymnasium envs and natively batched ``VecEnv``s: portfolios, stock trading and Flappy Bird."""

@@ -1,35 +1,28 @@
 """A simulator as a gymnasium env and as a batched VecEnv."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, fields
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import seeding
 
 from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.envs import chart
 from sb3_semioffline.envs.batched import BatchedEnv, Infos
-from sb3_semioffline.errors import UserError, check_choice, check_range
-from sb3_semioffline.market.market import build_market
-from sb3_semioffline.market.spans import Spans
-from sb3_semioffline.market.spec import MarketSpec, indicator_names
-from sb3_semioffline.simulation.account import Rules
-from sb3_semioffline.simulation.simulator import Simulator
+from sb3_semioffline.errors import UserError, check_choice
+from sb3_semioffline.market.market import Market, build_market
+from sb3_semioffline.market.spans import Span
+from sb3_semioffline.market.spec import MarketSpec
+from sb3_semioffline.settings import Count, checked
+from sb3_semioffline.simulation.rules import Rules
+from sb3_semioffline.simulation.simulator import Observation, Simulator, State
 
 TRAINING_EPISODE = 250
 
 
-def setting_names(group: Any) -> list[str]:
-    return [field.name for field in fields(group) if field.name not in ("market", "rules")]
-
-
-def pick(group: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings that belong to one dataclass."""
-    return {name: settings[name] for name in setting_names(group) if name in settings}
-
-
 def step_infos(days: np.ndarray, credits: np.ndarray) -> Infos:
+    """The ``info`` of each account in a batch."""
     return [{"day": day, "credit": credit} for day, credit in zip(days.tolist(), credits, strict=True)]
 
 
@@ -41,84 +34,141 @@ class MarketEnv(gym.Env):
 
     :param span: ``train``, ``validation`` or ``test``
     :param episode_length: Steps in an episode, which starts on a random day. By default 250 in training;
-        the other spans are played whole.
-    :param settings: The fields of ``MarketSpec``, of ``Rules`` and of the env's simulator
+        the other spans are played whole
+    :param render_mode: ``rgb_array`` draws the episode's wealth and the holdings
+    :param settings: The fields of ``MarketSpec``, of ``Rules`` and of the settings of the env's simulator
     """
 
+    metadata = {"render_modes": ["rgb_array"], "render_fps": chart.FPS}  # noqa: RUF012
     simulator_class: ClassVar[type[Simulator]]
     default_universe: ClassVar[str]
+    state: State
 
+    @checked
     def __init__(
         self,
-        span: str = "train",
-        episode_length: int | None = None,
-        render_mode: None = None,
+        span: Span = "train",
+        episode_length: Count | None = None,
+        render_mode: Literal["rgb_array"] | None = None,
         **settings: Any,
     ):
-        groups = (MarketSpec, Rules, self.simulator_class)
-        names = ["span", "episode_length", *(name for group in groups for name in setting_names(group))]
         for name in settings:
-            check_choice("env setting", name, sorted(names))
-        check_choice("span", span, Spans._fields)
-        self.market_spec = MarketSpec(**pick(MarketSpec, {"universe": self.default_universe, **settings}))
+            check_choice("env setting", name, self.setting_names())
+        self.market_spec = MarketSpec.among(self.default_universe, settings)
         prices, self.spans = self.market_spec.prepare()
         self.simulator = self.make_simulator(prices, settings)
-        self.market = self.simulator.market
-        self.span, self.days = span, getattr(self.spans, span)
+        self._span = span
         if len(self.days) < 2:
             raise UserError(f"the {span} span has under two days; choose an earlier test_start")
-        self._episode = {"episode_length": episode_length}
-        if episode_length is None:
-            episode_length = TRAINING_EPISODE if span == "train" else len(self.days)
-        check_range("episode_length", episode_length, 1)
-        self.episode_length = min(int(episode_length), len(self.days) - 1)
+        self.episode_length = episode_length
+        self.render_mode = render_mode
         self.observation_space = self.simulator.observation_space
         self.action_space = self.simulator.action_space
+        self._wealth_so_far: list[float] = []
 
     @classmethod
-    def make_simulator(cls, prices: Prices, settings: dict[str, Any]) -> Simulator:
+    def setting_names(cls) -> list[str]:
+        own = cls.simulator_class.settings_class.model_fields
+        return sorted(["span", "episode_length", *MarketSpec.names(), *Rules.model_fields, *own])
+
+    @classmethod
+    def make_simulator(cls, prices: Prices, settings: Mapping[str, Any]) -> Simulator:
         """This env's way of trading, on prices whose extra columns are all features."""
-        rules = Rules(**pick(Rules, settings))
-        market = build_market(prices, indicator_names(settings.get("indicators", True)))
-        return cls.simulator_class(market, rules, **pick(cls.simulator_class, settings))
+        rules = Rules.among(settings)
+        own_settings = cls.simulator_class.settings_class.among(settings)
+        indicators = MarketSpec.among(cls.default_universe, settings).indicator_names()
+        return cls.simulator_class(build_market(prices, indicators), rules, own_settings)
+
+    @property
+    def market(self) -> Market:
+        return self.simulator.market
+
+    @property
+    def span(self) -> Span:
+        return self._span
+
+    @property
+    def days(self) -> range:
+        """The rows of the market that belong to the span."""
+        return getattr(self.spans, self._span)
+
+    @property
+    def episode_length(self) -> int:
+        """The steps in an episode. It can be set at any time, and never exceeds what the span holds."""
+        return self._episode_length
+
+    @episode_length.setter
+    @checked
+    def episode_length(self, episode_length: Count | None) -> None:
+        self._episode_length_setting = episode_length
+        default = TRAINING_EPISODE if self.span == "train" else len(self.days)
+        self._episode_length = min(episode_length or default, len(self.days) - 1)
+        self._last_day = self.days[-1]
 
     def settings(self) -> dict[str, Any]:
         """Every setting of the env but its span, as plain values."""
-        own = {name: getattr(self.simulator, name) for name in setting_names(self.simulator)}
-        return self.market_spec.plain() | asdict(self.simulator.rules) | own | self._episode
+        trading = dict(self.simulator.rules) | dict(self.simulator.settings)
+        return self.market_spec.plain() | trading | {"episode_length": self._episode_length_setting}
 
     def draw_start(self, rng: np.random.Generator) -> int:
-        return int(rng.integers(self.days.start, self.days.stop - self.episode_length))
+        """A first day from which a whole episode stays within the span."""
+        return int(rng.integers(self.days.start, self.days.stop - self._episode_length))
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict[str, Any]]:
+    def is_over(self, state: State) -> np.ndarray:
+        # An episode that was lengthened after its start would otherwise run on into the next span.
+        return (state.day - state.first_day >= self._episode_length) | (state.day >= self._last_day)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
         super().reset(seed=seed)
         self.state = self.simulator.start(self.draw_start(self.np_random))
+        self._over = False
+        self._wealth_so_far = [self.simulator.rules.cash]
         return self.simulator.observe(self.state), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        before = self.state
-        if before.day >= before.first_day + self.episode_length:  # the next day may lie in another span
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        if self._over:
             raise gym.error.ResetNeeded("the episode is over; call reset()")
-        self.state, settlement = self.simulator.step(before, self.checked(action, ()))
+        before = self.state
+        self.state, settlement = self.simulator.step(before, self.checked_action(action))
         reward = float(self.simulator.reward(before.account, settlement.account))
-        truncated = self.state.day == before.first_day + self.episode_length
+        self._over = bool(self.is_over(self.state))
+        if self.render_mode:
+            self._wealth_so_far.append(float(settlement.account.wealth))
         info = {"day": before.day, "credit": settlement.credit}
-        return self.simulator.observe(self.state), reward, False, truncated, info
+        return self.simulator.observe(self.state), reward, False, self._over, info
 
-    def checked(self, action: Any, batch: tuple[int, ...]) -> Any:
+    def checked_action(self, given: Any, batch_shape: tuple[int, ...] = ()) -> np.ndarray:
         """The action as the simulator takes it: of the right shape, finite, and within the space."""
-        space, action = self.action_space, np.asarray(action)
+        space = self.action_space
+        action = np.asarray(given)
         if isinstance(space, gym.spaces.Discrete):
-            if action.shape == batch and action.dtype.kind in "iu":
-                low, high = (action.min(), action.max()) if batch else (int(action),) * 2
-                if low >= 0 and high < space.n:
-                    return action if batch else low
-        elif action.shape == (*batch, *space.shape):  # type: ignore[misc]
+            if action.shape == batch_shape and action.dtype.kind in "iu":
+                # A single action is compared as a plain number, which is many times quicker.
+                lowest = action.min() if batch_shape else int(action)
+                highest = action.max() if batch_shape else lowest
+                if lowest >= 0 and highest < space.n:
+                    return action[()]
+        elif action.shape == (*batch_shape, *(space.shape or ())):
             if abs(action).max() <= 1:
                 return action.astype(np.float64)
             if np.isfinite(action).all():
                 return action.clip(-1, 1).astype(np.float64)
         raise UserError(f"actions must be finite and belong to {space}; got {np.array2string(action, threshold=6)}")
+
+    def render(self) -> Any:
+        return self.draw(self.state, self._wealth_so_far) if self.render_mode else None
+
+    def draw(self, state: State, wealth_so_far: Sequence[float]) -> np.ndarray:
+        """One account as height x width x RGB."""
+        account = state.account
+        shown = chart.largest_assets(account.weights)
+        names = [*(self.market.tickers[asset] for asset in shown), "cash"]
+        holdings = np.append(account.weights[shown], 1 - account.weights.sum()).clip(min=0)
+        agent = chart.Portfolio("agent", np.array(wealth_so_far) / wealth_so_far[0], holdings)
+        title = f"{self.market.dates[state.day]:%Y-%m-%d}    {self.simulator.terms}"
+        today = len(wealth_so_far) - 1
+        n_days = max(self.episode_length, today) + 1
+        return np.array(chart.draw_chart(title, [agent], names, today, n_days, tallest=holdings.max()))
 
     def batched(self, n_envs: int) -> "MarketVecEnv":
         return MarketVecEnv(self, n_envs)
@@ -127,6 +177,7 @@ class MarketEnv(gym.Env):
 class MarketVecEnv(BatchedEnv):
     """Row i plays the episodes that a single env plays with seed + i."""
 
+    settable = ("episode_length",)
     env: MarketEnv
 
     def __init__(self, env: MarketEnv, n_envs: int):
@@ -134,28 +185,38 @@ class MarketVecEnv(BatchedEnv):
         self.simulator = env.simulator
         self.state = self.simulator.start(np.full(n_envs, env.days.start))
         self._generators = self.np_random.spawn(n_envs)
+        self._wealth_so_far: list[list[float]] = [[] for _ in range(n_envs)]
 
     def restart(self, rows: np.ndarray, seeds: Sequence[int | None] | None = None) -> None:
         if seeds is not None:
             self._generators = [seeding.np_random(seed)[0] for seed in seeds]
-        fresh = self.simulator.start(np.array([self.env.draw_start(self._generators[row]) for row in rows]))
-        for old, new in zip((*self.state[:2], *self.state.account), (*fresh[:2], *fresh.account), strict=True):
-            old[rows] = new
+        first_days = np.array([self.env.draw_start(self._generators[row]) for row in rows])
+        fresh = self.simulator.start(first_days)
+        for values, fresh_values in zip(self.state.arrays(), fresh.arrays(), strict=True):
+            values[rows] = fresh_values
+        for row in rows:
+            self._wealth_so_far[row] = [self.simulator.rules.cash]
 
     def advance(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Infos]:
         before = self.state
-        self.state, settlement = self.simulator.step(before, self.env.checked(actions, (self.num_envs,)))
+        self.state, settlement = self.simulator.step(before, self.env.checked_action(actions, (self.num_envs,)))
         rewards = self.simulator.reward(before.account, settlement.account)[:, 0]
-        truncated = self.state.day - before.first_day == self.env.episode_length
-        return (
-            rewards,
-            np.zeros(self.num_envs, dtype=bool),
-            truncated,
-            self.infos(before.day, settlement.credit),
-        )
+        if self.render_mode:
+            for history, wealth in zip(self._wealth_so_far, settlement.account.wealth[:, 0], strict=True):
+                history.append(wealth)
+        terminated = np.zeros(self.num_envs, dtype=bool)
+        return rewards, terminated, self.env.is_over(self.state), self.infos(before.day, settlement.credit)
 
     def infos(self, days: np.ndarray, credits: np.ndarray) -> Infos:
         return step_infos(days, credits)
 
-    def observe(self, rows: np.ndarray | slice) -> Any:
+    def observe(self, rows: np.ndarray | slice) -> Observation:
         return self.simulator.observe(self.state if isinstance(rows, slice) else self.state.rows(rows))
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        if attr_name == "state":
+            return [self.state.rows(row) for row in self._get_indices(indices)]
+        return super().get_attr(attr_name, indices)
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        return [self.env.draw(self.state.rows(row), self._wealth_so_far[row]) for row in range(self.num_envs)]

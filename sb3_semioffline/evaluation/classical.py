@@ -1,48 +1,62 @@
 """The classical portfolios, refitted on past returns only and traded through the account."""
 
+import math
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from sb3_semioffline.data.prices import Prices
-from sb3_semioffline.envs.portfolio import PortfolioSimulator
-from sb3_semioffline.evaluation.strategies import spread
-from sb3_semioffline.market.indicators import YEAR
+from sb3_semioffline.evaluation.strategies import has_filled
+from sb3_semioffline.market.calendar import MONTH, QUARTER, YEAR
 from sb3_semioffline.market.market import build_market
-from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
+from sb3_semioffline.simulation.passive import spread
+from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
+from sb3_semioffline.simulation.simulator import Simulator, State
 
-MONTH, QUARTER = 21, 63
+# From days x assets of returns, and the cap on a weight, to a score for each asset.
+Fit = Callable[[np.ndarray, float], np.ndarray]
+
 MANY_ASSETS = 200  # above it an optimiser takes seconds, and is refitted once a year
-OPTIMISERS = {
-    "inverse_volatility": "InverseVolatility",
-    "minimum_variance": "MeanRisk",
-    "risk_parity": "RiskBudgeting",
-    "hrp": "HierarchicalRiskParity",
-}
+WINNERS = 0.2
+SOLVER_DUST = 1e-6
+MIN_VOLATILITY = 1e-8
+MIN_INDEX_COVERAGE = 0.98
+OPTIMISERS = {"minimum_variance": "MeanRisk", "risk_parity": "RiskBudgeting", "hrp": "HierarchicalRiskParity"}
 
 
-def momentum(returns: np.ndarray) -> np.ndarray:
-    """The best fifth over the past year, leaving out the last month."""
+def momentum(returns: np.ndarray, max_weight: float) -> np.ndarray:
+    """The best fifth over the past year without its last month, or as many as the cap needs to be fully invested."""
     growth = np.log1p(returns[:-MONTH]).sum(0)
-    return 1.0 * (growth >= np.quantile(growth, 0.8))
+    fewest = min(math.ceil(1 / max_weight), len(growth))
+    threshold = min(np.quantile(growth, 1 - WINNERS), np.sort(growth)[-fewest])
+    return np.where(growth >= threshold, 1.0, 0.0)
 
 
-def optimise(name: str, returns: np.ndarray) -> np.ndarray:
+def inverse_volatility(returns: np.ndarray, max_weight: float) -> np.ndarray:
+    return 1 / returns.std(0)
+
+
+def optimise(optimiser: str, returns: np.ndarray, max_weight: float) -> np.ndarray:
+    """The weights of one of skfolio's optimisers; all zero if it fails."""
     from skfolio import optimization
     from skfolio.moments import LedoitWolf
     from skfolio.prior import EmpiricalPrior
 
+    n_assets = returns.shape[1]
+    if n_assets * max_weight <= 1:  # the cap leaves no choice
+        return np.ones(n_assets)
     # A year of days cannot determine the covariance of hundreds of assets without shrinkage.
-    prior = None if name == "InverseVolatility" else EmpiricalPrior(covariance_estimator=LedoitWolf())
+    prior = EmpiricalPrior(covariance_estimator=LedoitWolf())
+    # Only minimum variance has a best solution under a cap. `spread` caps the other two.
+    cap = {"max_weights": max_weight} if optimiser == "MeanRisk" else {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = getattr(optimization, name)(prior_estimator=prior, raise_on_failure=False).fit(returns)
+        model = getattr(optimization, optimiser)(prior_estimator=prior, raise_on_failure=False, **cap).fit(returns)
     if model.weights_ is None:
-        return np.zeros(returns.shape[1])
-    return np.where(model.weights_ > 1e-6, model.weights_, 0)
+        return np.zeros(n_assets)
+    return np.where(model.weights_ > SOLVER_DUST, model.weights_, 0)
 
 
 class Refitted:
@@ -52,50 +66,55 @@ class Refitted:
     :ivar fallbacks: The number of fits that gave no weights, so that equal ones were used
     """
 
-    def __init__(self, simulator: Simulator, fit: Callable[[np.ndarray], np.ndarray], period: int):
-        self.simulator, self.fit, self.period = simulator, fit, period
+    def __init__(self, simulator: Simulator, fit: Fit, period: int):
+        self.simulator = simulator
+        self.fit = fit
+        self.period = period
         self.fallbacks = 0
 
     def __call__(self, state: State) -> np.ndarray:
-        market, waited = self.simulator.market, (state.day - state.first_day) % self.period
-        if not waited:
-            self.scores = self.refit(state)
-        # Orders are placed again until every asset has had a day on which its own could fill.
-        placed = np.arange(state.day - waited, state.day)
-        filled = (market.tradable[placed] & market.tradable[placed + self.simulator.fill_delay]).any(0)
-        done = (filled | ~market.active[state.day - waited] | ~market.active[state.day]).all()
-        return state.account.weights if done else spread(self.simulator, state, self.scores)
+        today = int(state.day)
+        days_since_fit = (today - int(state.first_day)) % self.period
+        if days_since_fit == 0:
+            self.scores = self.refit(today)
+        if has_filled(self.simulator, today - days_since_fit, today):
+            return state.steered.weights
+        return spread(self.simulator, state, self.scores)
 
-    def refit(self, state: State) -> np.ndarray:
+    def refit(self, today: int) -> np.ndarray:
         market = self.simulator.market
-        returns = market.returns[max(state.day + 1 - YEAR, 1) : state.day + 1].astype(np.float64)
+        first = max(today + 1 - YEAR, 1)  # the market's first day has no return
+        returns = market.returns[first : today + 1].astype(np.float64)
         scores = np.zeros(len(market.tickers))
         if len(returns) > QUARTER:
-            seasoned = market.prices.close.iloc[: state.day + 2 - len(returns)].notna().any().to_numpy()
-            usable = market.active[state.day] & seasoned & (returns.std(0) > 1e-8)
+            listed_throughout = market.prices.close.iloc[: first + 1].notna().any().to_numpy()
+            usable = market.active[today] & listed_throughout & (returns.std(0) > MIN_VOLATILITY)
             if usable.sum() > 1:
-                scores[usable] = self.fit(returns[:, usable])
+                scores[usable] = self.fit(returns[:, usable], self.simulator.rules.max_weight)
         if not scores.any():
             self.fallbacks += 1
-            scores += 1
+            return np.ones_like(scores)
         return scores
 
 
-def classical_strategies(simulator: Simulator) -> dict[str, Strategy]:
+def classical_strategies(simulator: Simulator) -> dict[str, Refitted]:
     """None for a single asset, where they would all be buy-and-hold."""
-    n = len(simulator.market.tickers)
-    if n < 2:
+    n_assets = len(simulator.market.tickers)
+    if n_assets < 2:
         return {}
-    period = YEAR if n > MANY_ASSETS else QUARTER
-    optimised = {key: Refitted(simulator, partial(optimise, name), period) for key, name in OPTIMISERS.items()}
-    return {"momentum": Refitted(simulator, momentum, MONTH), **optimised}
+    period = YEAR if n_assets > MANY_ASSETS else QUARTER
+    return {
+        "momentum": Refitted(simulator, momentum, MONTH),
+        "inverse_volatility": Refitted(simulator, inverse_volatility, period),
+        **{name: Refitted(simulator, partial(optimise, optimiser), period) for name, optimiser in OPTIMISERS.items()},
+    }
 
 
 def index_simulator(simulator: Simulator, days: range) -> Simulator | None:
     """The index as the only asset, at the same costs; None unless it has prices on nearly all these days."""
     index = simulator.market.prices.index
-    if index is None or index.iloc[days.start : days.stop].notna().mean() < 0.98:
+    if index is None or index.iloc[days.start : days.stop].notna().mean() < MIN_INDEX_COVERAGE:
         return None
     close = index.ffill().to_frame("index")
-    rules = replace(simulator.rules, lot=0, max_weight=1.0)
-    return PortfolioSimulator(build_market(Prices(close, close), ()), rules)
+    market = build_market(Prices(close, close), indicators=())
+    return PortfolioSimulator(market, simulator.rules.changed(lot=0, max_weight=1.0))

@@ -1,51 +1,110 @@
-"""Plain warnings about an agent and its universe."""
+"""Plain warnings about an agent, its universe and holdings that could not be sold."""
 
 import numpy as np
+import pandas as pd
 
-from sb3_semioffline.evaluation.strategies import Agent
+from sb3_semioffline.common.agents import Agent, FunctionAgent, ModelAgent, policy_of
+from sb3_semioffline.common.trust import trust_of
 from sb3_semioffline.evaluation.track import Track
-from sb3_semioffline.market.market import DELISTING_DAYS
-from sb3_semioffline.scmdp.policies import AssetPolicy
+from sb3_semioffline.market.calendar import MONTH
+from sb3_semioffline.market.listings import last_priced_days
+from sb3_semioffline.simulation.simulator import Strategy
 
-SAMPLES = 64
+SAMPLED_DAYS = 64
+# Over fewer days, doing the same throughout is no sign of a fault.
+MIN_DAYS = 20
+NO_TURNOVER = 0.01
+AT_A_LIMIT = 0.99
+MOSTLY = 0.8
+SAME_ACTION = 1e-3
+SAME_WEIGHT = 1e-9
+# A price is stale once it is older than a weekend with a holiday on each side.
+STALE = pd.Timedelta(days=4)
 
 
-def diagnose_agent(agent: Agent, track: Track) -> list[str]:
+def diagnose_agent(agent: Strategy, track: Track) -> list[str]:
     """Name an agent that never trades, saturates its actions or ignores its inputs."""
-    policy = getattr(agent.brain, "policy", agent.brain)
-    if isinstance(policy, AssetPolicy) and policy.actor.trust == 0:
+    if isinstance(agent, Agent) and trust_of(policy_of(agent.decider)) == 0:
         return ["The agent ignores its inputs and stays at equal weights, since validation showed no edge."]
     findings = []
+    first_purchase = (track.turnover > 0).argmax()
     if not track.traded.any():
         findings.append("The agent never trades: it stays in cash.")
-    elif len(track.turnover) > 20 and track.turnover[(track.turnover > 0).argmax() + 1 :].sum() < 0.01:
+    elif len(track.days) > MIN_DAYS and track.turnover[first_purchase + 1 :].sum() < NO_TURNOVER:
         findings.append("The agent never trades after its first purchase.")
+    if isinstance(agent, ModelAgent | FunctionAgent):  # others cannot be asked about a day on its own
+        findings += _diagnose_outputs(agent, track)
+    return findings
 
-    states = track.states(np.linspace(0, len(track.days) - 1, SAMPLES).astype(int))
+
+def _diagnose_outputs(agent: ModelAgent | FunctionAgent, track: Track) -> list[str]:
+    findings = []
+    states = track.states(np.linspace(0, len(track.days) - 1, SAMPLED_DAYS).astype(int))
     outputs = agent.output(states)
-    if agent.is_model and outputs.dtype.kind == "f" and (saturated := (abs(outputs) > 0.99).mean()) > 0.8:
-        findings.append(f"The agent saturates its actions: {saturated:.0%} of them are at a limit.")
-    # The same accounts, shown the market of another day
-    others = agent.output(states._replace(day=np.roll(states.day, SAMPLES // 2)))
-    if len(track.days) > 20 and np.allclose(outputs, others, rtol=1e-3, atol=1e-3 * agent.is_model + 1e-9):
+    if isinstance(agent, ModelAgent) and outputs.dtype.kind == "f":
+        saturated = (abs(outputs) > AT_A_LIMIT).mean()
+        if saturated > MOSTLY:
+            findings.append(f"The agent saturates its actions: {saturated:.0%} of them are at a limit.")
+
+    on_other_days = agent.output(states._replace(day=np.roll(states.day, SAMPLED_DAYS // 2)))
+    tolerance = SAME_ACTION if isinstance(agent, ModelAgent) else SAME_WEIGHT
+    if len(track.days) > MIN_DAYS and np.allclose(outputs, on_other_days, rtol=SAME_ACTION, atol=tolerance):
         findings.append("The agent ignores its inputs: it does the same when shown another day's market.")
     return findings
 
 
 def diagnose_universe(track: Track, picked_late: bool) -> list[str]:
-    close, findings = track.simulator.market.prices.close, []
+    """:param picked_late: Whether the list of assets is known to have been drawn up at the end of its period"""
+    close = track.simulator.market.prices.close
     if picked_late:
-        findings.append(
+        return [
             "This universe was picked with hindsight, at the end of its period, so it holds only survivors. "
             "That flatters every portfolio here but the index."
-        )
-    elif close.shape[1] > 1 and close.iloc[-DELISTING_DAYS // 10 :].notna().any().all():
-        findings.append(
+        ]
+    if close.shape[1] > 1 and close.iloc[-MONTH:].notna().any().all():
+        return [
             "Every ticker survives to the last day. If the list was drawn up then, it was picked with hindsight, "
             "which flatters every portfolio here."
+        ]
+    return []
+
+
+def diagnose_stuck_holdings(strategy: Strategy, track: Track) -> list[str]:
+    """Name each holding that was frozen or delisted, with its weight, and give the result if they were worthless."""
+    market = track.simulator.market
+    weights = track.account.weights
+    findings = []
+
+    for step, asset in np.argwhere(track.delisted_shares > 0):
+        loss = 1 - track.simulator.recovery[asset]
+        findings.append(
+            f"{market.tickers[asset]}, {weights[step, asset]:.1%} of the portfolio, has no more prices, and was "
+            f"delisted into cash on {track.dates[step + 1]:%Y-%m-%d} at its last price less {loss:.0%}."
         )
-    findings += [
-        f"{row.ticker} had no price for {DELISTING_DAYS} days, and was delisted into cash on {row.date:%Y-%m-%d}."
-        for row in track.write_offs.itertuples()
-    ]
+
+    stuck_at_end = _is_stale_at_end(track) & (weights[-1] > 0)
+    frozen = ~market.active[track.days] & (weights > 0)
+    frozen[-1] |= stuck_at_end
+    spells = []
+    for asset in np.flatnonzero(frozen.any(0)):
+        rows = np.flatnonzero(frozen[:, asset])
+        spells.append(
+            f"{market.tickers[asset]} ({weights[rows, asset].max():.1%}, until {track.dates[rows[-1]]:%Y-%m-%d})"
+        )
+    if spells:
+        findings.append(f"Frozen at their last price, with their largest weight while frozen: {', '.join(spells)}.")
+
+    if track.delisted_shares.any() or stuck_at_end.any():
+        worst = Track.follow(track.simulator.with_rules(delisting_loss=1.0), strategy, track.days)
+        wealth = worst.wealth[-1] * (1 - worst.account.weights[-1, stuck_at_end].sum())
+        findings.append(
+            "If the holdings that were delisted, or are still frozen at the end, were worthless, the total return "
+            f"would be {wealth / worst.wealth[0] - 1:+.1%} and not {track.total_return:+.1%}."
+        )
     return findings
+
+
+def _is_stale_at_end(track: Track) -> np.ndarray:
+    market = track.simulator.market
+    last_priced = last_priced_days(market.prices.between(None, track.dates[-1]))
+    return (track.dates[-1] - market.dates[last_priced] > STALE) | ~market.active[track.days[-1]]

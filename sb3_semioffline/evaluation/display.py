@@ -1,27 +1,34 @@
-"""Figures as text, for the terminal and the report alike."""
+"""Tables as text, for the terminal, a notebook and the report alike."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from html import escape
 
-from sb3_semioffline.evaluation.metrics import Figures
+import pandas as pd
 
-COLUMNS = {
-    "total_return": ("Total", ".1%"),
-    "annual_return": ("Annual", ".1%"),
-    "volatility": ("Vol.", ".1%"),
-    "sharpe": ("Sharpe", ".2f"),
-    "sortino": ("Sortino", ".2f"),
-    "calmar": ("Calmar", ".2f"),
-    "max_drawdown": ("Drawdown", ".1%"),
-    "turnover": ("Turnover", ".1%"),
-    "costs": ("Costs", ",.0f"),
+# Each figure's heading and format.
+FIGURES = {
+    "total_return": ("Total", "{:.1%}"),
+    "annual_return": ("Annual", "{:.1%}"),
+    "volatility": ("Vol.", "{:.1%}"),
+    "sharpe": ("Sharpe", "{:.2f}"),
+    "sortino": ("Sortino", "{:.2f}"),
+    "calmar": ("Calmar", "{:.2f}"),
+    "max_drawdown": ("Drawdown", "{:.1%}"),
+    "turnover": ("Turnover", "{:.1%}"),
+    "costs": ("Costs", "{:,.0f}"),
 }
 
 
-def figure_rows(figures: Mapping[str, Figures]) -> list[list[str]]:
-    """A header, then a row for each strategy."""
-    columns = {key: COLUMNS[key] for key in next(iter(figures.values()))}
-    rows = [["", *(title for title, _ in columns.values())]]
-    for name, values in figures.items():
-        cells = ("-" if values[key] is None else format(values[key], style) for key, (_, style) in columns.items())
-        rows.append([name, *cells])
-    return rows
+def format_figures(figures: pd.DataFrame) -> pd.DataFrame:
+    """From numbers with a column for each portfolio, to text with a row for each."""
+    columns = {}
+    for name, values in figures.iterrows():
+        heading, style = FIGURES[str(name)]
+        columns[heading] = values.map(style.format).where(values.notna(), "-")
+    return pd.DataFrame(columns)
+
+
+def as_html(paragraphs: Sequence[str], table: pd.DataFrame, conclusion: str) -> str:
+    """A notebook's view. Pandas escapes the table's cells."""
+    first, *others = (f"<p>{escape(text)}</p>" for text in paragraphs)
+    return "\n".join([first, table.to_html(border=0), *others, f"<p><b>{escape(conclusion)}</b></p>"])

@@ -8,15 +8,16 @@ Figures = dict[str, float | None]
 FLAT = 1e-12  # a deviation below this is rounding
 
 
-def sharpe(returns: np.ndarray, days_a_year: int, risk_free: float = 0.0) -> float:
-    """Mean over sample deviation, annualised; 0 for a flat curve. ``risk_free`` is a rate a year."""
-    if len(returns) < 2 or (deviation := returns.std(ddof=1)) < FLAT:
-        return 0.0
-    return float((returns.mean() - daily(risk_free, days_a_year)) / deviation * days_a_year**0.5)
-
-
-def daily(annual_rate: float, days_a_year: int) -> float:
+def daily_rate(annual_rate: float, days_a_year: float) -> float:
     return (1 + annual_rate) ** (1 / days_a_year) - 1
+
+
+def sharpe(returns: np.ndarray, days_a_year: float, risk_free: float = 0.0) -> float:
+    """Mean over sample deviation, annualised; 0 for a flat curve. ``risk_free`` is a rate a year."""
+    deviation = returns.std(ddof=1) if len(returns) > 1 else 0.0
+    if deviation < FLAT:
+        return 0.0
+    return float((returns.mean() - daily_rate(risk_free, days_a_year)) / deviation * days_a_year**0.5)
 
 
 def drawdown(returns: np.ndarray) -> np.ndarray:
@@ -25,13 +26,14 @@ def drawdown(returns: np.ndarray) -> np.ndarray:
     return 1 - wealth / np.maximum.accumulate(wealth)
 
 
-def performance(returns: np.ndarray, days_a_year: int, risk_free: float = 0.0) -> Figures:
+def performance(returns: np.ndarray, days_a_year: float, risk_free: float = 0.0) -> Figures:
     """Compounded, and annualised by the market's calendar."""
-    growth, worst = np.prod(1 + returns), drawdown(returns).max()
-    excess = returns - daily(risk_free, days_a_year)
-    downside = np.sqrt(np.mean(np.minimum(excess, 0) ** 2))
-    with np.errstate(over="ignore"):
+    growth = np.prod(1 + returns)
+    with np.errstate(over="ignore"):  # a large gain over a few days
         annual = growth ** (days_a_year / len(returns)) - 1
+    worst = drawdown(returns).max()
+    excess = returns - daily_rate(risk_free, days_a_year)
+    downside = np.sqrt(np.mean(np.minimum(excess, 0) ** 2))
     figures = {
         "total_return": growth - 1,
         "annual_return": annual,

@@ -1,25 +1,38 @@
 """Tomorrow's orders, by the backtest's own path from a state to share orders."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.common.agents import PlayedAgent
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.files import to_csv, write_text
-from sb3_semioffline.simulation.account import mark
+from sb3_semioffline.evaluation.display import as_html
+from sb3_semioffline.evaluation.strategies import mean_of
+from sb3_semioffline.evaluation.track import SHARE_DECIMALS
+from sb3_semioffline.files import refuse_overwrite, to_csv, write_text
+from sb3_semioffline.simulation.account import Account, mark
 from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
+# A target below this is a trace that a slow exit has left, and not worth a note.
+SMALLEST_NAMED_TARGET = 1e-4
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False, repr=False)
 class Orders:
     """
+    What ``orders_for`` returns. It prints, and shows in a notebook, as the orders to place.
+
     :param date: The close at which they were decided
     :param table: ``ticker,shares,price,target_weight`` for the whole universe, at the source's own close
-    :param wealth: The worth of the cash and of the holdings in the universe
+    :param wealth: The worth of the cash and of the holdings in the universe, without any that are delisted
     :param cash_after: The cash that is left if they fill at these prices, after costs
+    :param terms: The fill time and the costs
+    :param notes: What was left alone or could not be bought, and why
+    :param inputs: The files that they were made from, which ``save`` will not write over
     """
 
     date: pd.Timestamp
@@ -28,43 +41,121 @@ class Orders:
     cash_after: float
     terms: str
     notes: list[str]
+    inputs: list[Path] = field(default_factory=list)
 
     def save(self, path: str | Path) -> None:
+        """Write ``table`` as CSV."""
+        refuse_overwrite([Path(path)], self.inputs)
         write_text(path, to_csv(self.table))
+
+    def _to_place(self) -> pd.DataFrame:
+        """As text, the sales first."""
+        table = self.table.set_index("ticker").rename_axis(None)
+        table = pd.concat([table[table["shares"] < 0], table[table["shares"] > 0]])
+        size = table["shares"].abs()
+        columns = {
+            "order": np.where(table["shares"] > 0, "buy", "sell"),
+            "shares": size.map(lambda shares: f"{shares:,.6f}".rstrip("0").rstrip(".")),
+            "price": table["price"].map("{:,.6g}".format),
+            "value": (size * table["price"]).map("{:,.2f}".format),
+            "target": table["target_weight"].map("{:.2%}".format),
+        }
+        return pd.DataFrame(columns, table.index)
+
+    def _paragraphs(self) -> list[str]:
+        return [
+            f"Orders decided at the close of {self.date:%Y-%m-%d}, for {self.terms}",
+            f"The account is worth {self.wealth:,.2f}. At these prices, {self.cash_after:,.2f} stays in cash.",
+            *(f"Note: {note}" for note in self.notes),
+        ]
+
+    def __repr__(self) -> str:
+        heading, *remarks = self._paragraphs()
+        to_place = self._to_place()
+        table = to_place.to_string() if len(to_place) else "No orders: hold."
+        return "\n".join([heading, "", table, "", *remarks, "Nothing was placed."])
+
+    def _repr_html_(self) -> str:
+        return as_html(self._paragraphs(), self._to_place(), "Nothing was placed.")
 
 
 def make_orders(
-    simulator: Simulator, strategy: Strategy, shares: Mapping[str, float], cash: float, first_day: int
+    simulator: Simulator,
+    members: Sequence[Strategy],
+    shares: Mapping[str, float],
+    cash: float,
+    first_day: int,
+    delisted: np.ndarray,
 ) -> Orders:
     """
     The orders at the market's last close.
 
+    :param members: The agent, or those of an ensemble
     :param shares: Holdings as a broker counts them, unadjusted
-    :param first_day: The day that the episode is taken to have begun, for envs that observe it
+    :param first_day: The day that the episode is taken to have begun: the first of the backtest
+    :param delisted: Whether each asset's prices have ended for good
     """
-    market, notes = simulator.market, []
-    day, tickers = np.int64(len(market.dates) - 1), np.array(market.tickers, dtype=object)
+    market = simulator.market
+    day = len(market.dates) - 1
+    tickers = np.array(market.tickers, dtype=object)
     listed = market.prices.close.notna().any().to_numpy()
-    if outside := sorted(shares.keys() - set(tickers[listed])):
-        notes.append(f"Outside the model's universe, and left alone: {', '.join(outside)}.")
-    held, unit = np.array([shares.get(ticker, 0.0) for ticker in tickers]) * listed, market.unit[day]
-    state = State(day, np.int64(first_day), mark(np.float64(cash), held * unit, market.close[day]))
-    if not state.account.wealth.item() > 0:
-        raise UserError("the holdings have no cash and nothing in the model's universe, so there is nothing to trade")
-    if len(frozen := tickers[listed & ~market.tradable[day]]):
-        notes.append(f"No fresh price or no free trading on this day, so not traded: {', '.join(frozen)}.")
+    # Adjusted shares times this are worth what as many real shares are.
+    unit = market.unit[day]
+    price = market.close[day] * unit
 
-    targets = simulator.limit(state, strategy(state))
-    orders, price = simulator.orders(state, targets) / unit, market.close[day] * unit
+    held = np.array([shares.get(ticker, 0.0) for ticker in tickers]) * listed
+    account = mark(np.float64(cash), held * ~delisted * unit, market.close[day])  # type: ignore[type-var]
+    if not account.wealth > 0:
+        raise UserError("the holdings have no cash and nothing in the model's universe, so there is nothing to trade")
+    targets, adjusted_orders = _decide(simulator, members, account, first_day, day)  # type: ignore[arg-type]
+    orders = adjusted_orders / unit
     if simulator.rules.lot:
-        orders = orders.round(8)
+        orders = orders.round(SHARE_DECIMALS)
+    orders[orders == 0] = 0.0  # or -0.0 would be written as a sale
+
+    wealth = float(account.wealth)
+    dead = [f"{tickers[i]} (last worth {held[i] * price[i]:,.2f})" for i in np.flatnonzero(delisted & (held > 0))]
+    frozen = np.flatnonzero(listed & ~delisted & ~market.tradable[day])
+    unbought = np.flatnonzero((targets > SMALLEST_NAMED_TARGET) & (held + orders == 0) & market.tradable[day])
+    named = {
+        "Outside the model's universe, and left alone": sorted(shares.keys() - set(tickers[listed])),
+        "Prices have ended, so left alone and not counted as wealth": dead,
+        "No fresh price or no free trading on this day, so not traded": [
+            f"{tickers[i]} ({account.weights[i]:.1%} of the account)" if held[i] else tickers[i] for i in frozen
+        ],
+        "Not bought, as whole lots come closer to the targets without them": [
+            f"{tickers[i]} (target {targets[i] * wealth:,.0f}, a lot {simulator.rules.lot * price[i]:,.0f})"
+            for i in unbought
+            if simulator.rules.lot
+        ],
+    }
     spent = orders @ price + simulator.rules.cost * abs(orders) @ price
-    table = pd.DataFrame({"ticker": tickers, "shares": orders + 0.0, "price": price, "target_weight": targets})
+    table = pd.DataFrame({"ticker": tickers, "shares": orders, "price": price, "target_weight": targets})
     return Orders(
-        market.dates[day],
-        table[listed],
-        state.account.wealth.item(),
-        max(cash - spent, 0.0),
-        simulator.terms,
-        notes,
+        date=market.dates[day],
+        table=table[listed],
+        wealth=wealth,
+        cash_after=max(cash - spent, 0.0),
+        terms=simulator.terms,
+        notes=[f"{cause}: {', '.join(items)}." for cause, items in named.items() if items],
     )
+
+
+def _decide(
+    simulator: Simulator, members: Sequence[Strategy], account: Account, first_day: int, day: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The targets, and the orders in adjusted shares, for a real account at the close of ``day``."""
+    for member in members:
+        if isinstance(member, PlayedAgent):
+            member.last_account = account
+    strategy = mean_of(members)
+    start = simulator.start(first_day)
+    fractional = start.fractional
+    if fractional is not None and day > first_day:
+        # Whole lots follow the strategy's fractional portfolio, so that is traded up to today, as in the backtest.
+        in_fractions = simulator.with_rules(lot=0)
+        decisions = in_fractions.run(strategy, in_fractions.start(first_day), day - first_day)
+        fractional = deque(decisions, maxlen=1).pop().after.account
+    state = State(simulator.start(day).day, start.first_day, account, fractional)
+    targets = simulator.limit(state, strategy(state))
+    return targets, simulator.orders(state, targets)

@@ -9,37 +9,47 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.evaluation.display import as_html, format_figures
 from sb3_semioffline.evaluation.metrics import Figures
-from sb3_semioffline.evaluation.statistics import (
-    MATERIAL,
-    Comparison,
-    break_even_cost,
-    compare,
-    deflated_sharpe,
-)
+from sb3_semioffline.evaluation.statistics import Comparison
 from sb3_semioffline.evaluation.track import Track
-from sb3_semioffline.files import to_csv, write_text
+from sb3_semioffline.evaluation.verdict import Evidence, Verdict
+from sb3_semioffline.files import refuse_overwrite, to_csv, write_text
+
+FILES = ("weights.csv", "targets.csv", "equity.csv", "trades.csv", "metrics.json", "report.html")
 
 
-@dataclass(eq=False)
+def figure_table(figures: dict[str, Figures]) -> pd.DataFrame:
+    """A row for each figure, and a column for each portfolio; NaN where the returns do not define one."""
+    return pd.DataFrame(figures, dtype=float)
+
+
+def figure_mapping(table: pd.DataFrame) -> dict[str, Figures]:
+    """The same for JSON, which has null for NaN."""
+    return table.astype(object).where(table.notna(), None).to_dict()
+
+
+@dataclass(eq=False, repr=False)
 class Backtest:
     """
-    :param tracks: The ``agent`` first, then the baselines, all through the same account
-    :param in_sample: For each close, whether the agent trained or validated on it
-    :param windows: The agent's and equal weight's figures under the paper's protocol
-    :param members: Each member of an ensemble on its own
-    :param trials: The number of runs that were tried on these prices
+    What ``backtest`` and ``backtest_runs`` return. It prints, and shows in a notebook, as a short table.
+
+    :param tracks: The ``agent``, its ``benchmark`` and the baselines, all through the same account
+    :param assessment: The verdict with its evidence
+    :param windows: The agent's and equal weight's figures under the paper's protocol; empty on a short span
+    :param members: The figures of each member of an ensemble on its own
+    :param warnings: What the reader should know of the agent, its holdings and the prices
+    :param inputs: The files that the prices came from, which ``save`` will not write over
     :param curves: Learning curves by run, and ``commands`` to reproduce the result, for the report
     """
 
     tracks: dict[str, Track]
-    in_sample: np.ndarray
-    windows: dict[str, Figures]
-    members: dict[str, Figures]
+    assessment: Verdict
+    windows: pd.DataFrame
+    members: pd.DataFrame
     warnings: list[str]
-    trials: int = 1
-    risk_free: float = 0.0
     title: str = "Backtest"
+    inputs: list[Path] = field(default_factory=list)
     curves: dict[str, pd.DataFrame] = field(default_factory=dict)
     commands: list[str] = field(default_factory=list)
 
@@ -59,117 +69,132 @@ class Backtest:
 
     @property
     def trades(self) -> pd.DataFrame:
+        """``date,ticker,shares,price,cost`` for each fill."""
         return self.agent.trades
 
     @property
     def equity(self) -> pd.DataFrame:
+        """Each portfolio's wealth at each close."""
         return pd.DataFrame({name: track.wealth for name, track in self.tracks.items()}, self.agent.dates)
 
     @cached_property
-    def metrics(self) -> dict[str, Figures]:
-        return {name: track.figures(self.risk_free) for name, track in self.tracks.items()}
-
-    @cached_property
-    def comparison(self) -> Comparison:
-        year = self.agent.days_a_year
-        return compare(self.agent.returns, self.tracks["equal_weight"].returns, year, self.risk_free)
+    def metrics(self) -> pd.DataFrame:
+        """A column for each portfolio, so that ``metrics["agent"]["sharpe"]`` is one figure."""
+        return figure_table({name: track.figures(self.assessment.risk_free) for name, track in self.tracks.items()})
 
     @property
     def verdict(self) -> str:
-        """``better``, ``worse`` or ``cannot be told apart``: the Sharpe ratio, against equal weight's."""
-        return self.comparison.verdict
-
-    @cached_property
-    def evidence(self) -> dict[str, Any]:
-        agent, passive = self.agent, self.tracks["equal_weight"]
-        gain = np.log((agent.wealth[-1] + 1e-300) / (passive.wealth[-1] + 1e-300)) / len(agent.returns)
-        extra_turnover = float(agent.turnover.mean() - passive.turnover.mean())
-        return {
-            "sharpe_difference": self.comparison.difference,
-            "interval": self.comparison.interval,
-            "break_even_cost": break_even_cost(float(gain), extra_turnover, agent.simulator.rules.cost),
-            "trials": self.trials,
-            "deflated_sharpe": deflated_sharpe(agent.returns, self.trials),
-            "deflated_excess_sharpe": deflated_sharpe(agent.returns - passive.returns, self.trials),
-        }
-
-    @property
-    def heading(self) -> str:
-        dates, seen = self.agent.dates, self.agent.dates[self.in_sample]
-        sample = "out of sample"
-        if len(seen):
-            sample = "in-sample" if self.in_sample.all() else f"in-sample up to {seen[-1]:%Y-%m-%d}"
-        return f"{dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}, {sample}; {self.agent.simulator.terms}"
+        """``better``, ``worse`` or ``cannot be told apart`` from the benchmark; ``void`` if a feature looks ahead."""
+        return self.assessment.word
 
     @property
     def sentence(self) -> str:
-        finding = {"better": "is better than", "worse": "is worse than"}.get(self.verdict, f"{self.verdict} from")
-        scope = "The"
-        if self.in_sample.any():
-            scope = f"{'In-sample' if self.in_sample.all() else 'Partly in-sample'}, which proves nothing, the"
-        return f"{scope} agent {finding} equal weight after costs."
+        """The verdict in words."""
+        return self.assessment.sentence
+
+    @property
+    def comparison(self) -> Comparison:
+        """The difference in Sharpe ratio from the benchmark, and its interval."""
+        return self.assessment.comparison
+
+    @property
+    def evidence(self) -> Evidence:
+        """The figures behind the verdict."""
+        return self.assessment.evidence
+
+    @property
+    def in_sample(self) -> np.ndarray:
+        """For each close, whether the agent trained or validated on it."""
+        return self.assessment.in_sample
+
+    @property
+    def trials(self) -> int:
+        """The number of runs that were tried on these prices."""
+        return self.assessment.trials
+
+    @property
+    def heading(self) -> str:
+        """The dates, whether the agent had seen them, the fill time and the costs."""
+        dates = self.agent.dates
+        if self.in_sample.all():
+            sample = "in-sample"
+        elif self.in_sample.any():
+            sample = f"in-sample up to {dates[self.in_sample][-1]:%Y-%m-%d}"
+        else:
+            sample = "out of sample"
+        return f"{dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}, {sample}; {self.agent.simulator.terms}"
 
     def findings(self) -> list[str]:
         """The evidence behind the verdict, in words."""
-        evidence, interval = self.evidence, self.comparison.interval
-        spread = (
-            f"95% interval {interval[0]:+.2f} to {interval[1]:+.2f}" if interval else "too few days for an interval"
-        )
-        small = f"; under {MATERIAL} does not count" if abs(self.comparison.difference) < MATERIAL else ""
-        lines = [f"Sharpe ratio against equal weight: {self.comparison.difference:+.2f} ({spread}{small})."]
-        if len(self.members) > 1:
-            sharpes = [figures["sharpe"] or 0.0 for figures in self.members.values()]
-            lines.append(
-                f"Each run alone has a Sharpe ratio of {', '.join(f'{x:.2f}' for x in sharpes)} "
-                f"(deviation {np.std(sharpes, ddof=1):.2f})."
-            )
-        cost = evidence["break_even_cost"]
-        if self.agent.turnover.mean() < self.tracks["equal_weight"].turnover.mean():
-            lines.append("It trades less than equal weight, so higher costs would only favour it.")
-        elif cost:
-            lines.append(f"Its return matches equal weight's at a cost of {cost * 1e4:.0f} bp a trade.")
-        else:
-            lines.append("It would not earn more than equal weight even if trading were free.")
-        if (own := evidence["deflated_sharpe"]) is not None and (
-            excess := evidence["deflated_excess_sharpe"]
-        ) is not None:
-            lines.append(
-                f"Deflated Sharpe ratio, counting {self.trials} run{'s' * (self.trials > 1)} tried: {own:.2f}, and "
-                f"{excess:.2f} for the return over equal weight (0.95 is significant)."
-            )
+        lines = self.assessment.findings()
+        if len(self.members.columns) > 1:
+            sharpes = self.members.loc["sharpe"]
+            each = ", ".join(f"{sharpe:.2f}" for sharpe in sharpes)
+            lines.insert(1, f"Each run alone has a Sharpe ratio of {each} (deviation {sharpes.std():.2f}).")
         return lines
+
+    def _remarks(self) -> list[str]:
+        return [*self.findings(), *(f"Note: {warning}" for warning in self.warnings)]
+
+    def __repr__(self) -> str:
+        table = format_figures(self.metrics).to_string()
+        return "\n".join([f"{self.title}: {self.heading}", "", table, "", *self._remarks(), "", self.sentence])
+
+    def _repr_html_(self) -> str:
+        paragraphs = [f"{self.title}: {self.heading}", *self._remarks()]
+        return as_html(paragraphs, format_figures(self.metrics), self.sentence)
 
     def summary(self) -> dict[str, Any]:
         """The content of ``metrics.json``."""
-        simulator, dates = self.agent.simulator, self.agent.dates.strftime("%Y-%m-%d")
+        simulator = self.agent.simulator
         about = {
-            "start": dates[0],
-            "end": dates[-1],
+            "start": f"{self.agent.dates[0]:%Y-%m-%d}",
+            "end": f"{self.agent.dates[-1]:%Y-%m-%d}",
             "in_sample_days": int(self.in_sample.sum()),
             "fill": simulator.fill_time,
             "cost": simulator.rules.cost,
             "days_a_year": self.agent.days_a_year,
-            "risk_free": self.risk_free,
+            "risk_free": self.assessment.risk_free,
         }
         verdict = {
             "verdict": self.verdict,
             "sentence": self.sentence,
             **self.evidence,
+            "leaks": self.assessment.leaks,
             "warnings": self.warnings,
         }
-        return self.metrics | {
+        return {
+            **figure_mapping(self.metrics),
             "about": about,
             "verdict": verdict,
-            "windows": self.windows,
-            "members": self.members,
+            "windows": figure_mapping(self.windows),
+            "members": figure_mapping(self.members),
         }
 
     def save(self, folder: str | Path) -> None:
-        """Write the four CSV files, ``metrics.json`` and ``report.html``."""
-        from sb3_semioffline.evaluation.report import render
-
-        for name in ("weights", "targets", "equity"):
-            write_text(Path(folder, f"{name}.csv"), to_csv(getattr(self, name).reset_index(names="date")))
+        """Write the weights, targets, equity and trades as CSV, ``metrics.json`` and ``report.html``."""
+        refuse_overwrite([Path(folder, name) for name in FILES], self.inputs)
+        by_date = {"weights.csv": self.weights, "targets.csv": self.targets, "equity.csv": self.equity}
+        for name, table in by_date.items():
+            write_text(Path(folder, name), to_csv(table.reset_index(names="date")))
         write_text(Path(folder, "trades.csv"), to_csv(self.trades))
         write_text(Path(folder, "metrics.json"), json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
-        write_text(Path(folder, "report.html"), render(self))
+        write_text(Path(folder, "report.html"), self._report())
+
+    def _report(self) -> str:
+        from sb3_semioffline.evaluation.report.page import Page  # plotly takes a while to import
+
+        page = Page(
+            title=self.title,
+            heading=self.heading,
+            assessment=self.assessment,
+            findings=self.findings(),
+            warnings=self.warnings,
+            tracks=self.tracks,
+            metrics=self.metrics,
+            windows=self.windows,
+            members=self.members,
+            curves=self.curves,
+            commands=self.commands,
+        )
+        return page.render()

@@ -1,4 +1,4 @@
-"""Whether a difference from equal weight is more than luck."""
+"""Whether a difference from the benchmark is more than luck."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,10 @@ from sb3_semioffline.evaluation.metrics import FLAT, sharpe
 
 MIN_DAYS = 40
 RESAMPLES = 1000
-# Rebalancing equal weights a little less often is reliably worth about 0.01. That is not an edge.
+INTERVAL = (0.025, 0.975)
+# A smaller difference in Sharpe ratio is not worth acting on, however reliable it is.
 MATERIAL = 0.05
+SIGNIFICANT = 0.95
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,15 @@ class Comparison:
     @property
     def verdict(self) -> str:
         if self.interval is not None and abs(self.difference) >= MATERIAL:
-            if self.interval[0] > 0:
+            low, high = self.interval
+            if low > 0:
                 return "better"
-            if self.interval[1] < 0:
+            if high < 0:
                 return "worse"
         return "cannot be told apart"
 
 
-def compare(agent: np.ndarray, benchmark: np.ndarray, days_a_year: int, risk_free: float = 0.0) -> Comparison:
+def compare(agent: np.ndarray, benchmark: np.ndarray, days_a_year: float, risk_free: float = 0.0) -> Comparison:
     """Resample blocks of days, the same ones for both, which keeps their correlation and its persistence."""
 
     def difference(first: np.ndarray, second: np.ndarray) -> float:
@@ -42,8 +45,9 @@ def compare(agent: np.ndarray, benchmark: np.ndarray, days_a_year: int, risk_fre
         return Comparison(difference(agent, benchmark), None)
     from arch.bootstrap import CircularBlockBootstrap
 
-    bootstrap = CircularBlockBootstrap(round(len(agent) ** (1 / 3)), agent, benchmark, seed=0)
-    low, high = np.quantile(bootstrap.apply(difference, RESAMPLES), [0.025, 0.975])
+    block_days = round(len(agent) ** (1 / 3))  # the usual rule for estimating a variance
+    bootstrap = CircularBlockBootstrap(block_days, agent, benchmark, seed=0)
+    low, high = np.quantile(bootstrap.apply(difference, RESAMPLES), INTERVAL)  # type: ignore[arg-type]
     return Comparison(difference(agent, benchmark), (float(low), float(high)))
 
 
@@ -62,13 +66,22 @@ def deflated_sharpe(returns: np.ndarray, trials: int) -> float | None:
     return probability if np.isfinite(probability) else None
 
 
+def deflated_excess_sharpe(agent: np.ndarray, benchmark: np.ndarray, days_a_year: float, trials: int) -> float | None:
+    """The same for the return over the benchmark, which must be material, as in ``Comparison.verdict``."""
+    # The daily return that would lift the benchmark's Sharpe ratio by MATERIAL.
+    hurdle = MATERIAL * benchmark.std() / days_a_year**0.5
+    return deflated_sharpe(agent - benchmark - hurdle, trials)
+
+
 def break_even_cost(gain: float, extra_turnover: float, cost: float) -> float | None:
     """
     The cost a trade at which the same trades would no longer gain on the benchmark.
 
-    It is 0 if they lose even for free, and None if the agent trades less, so that costs only favour it.
+    It is 0 if they lose even for free, and None if the agent trades no more than the benchmark.
 
     :param gain: The mean daily log return over the benchmark's, at ``cost``
     :param extra_turnover: The mean daily turnover over the benchmark's
     """
-    return None if extra_turnover < 0 else max(cost + gain / max(extra_turnover, FLAT), 0.0)
+    if extra_turnover <= 0:
+        return None
+    return max(cost + gain / extra_turnover, 0.0)

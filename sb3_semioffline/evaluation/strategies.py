@@ -1,95 +1,21 @@
-"""Agents and passive portfolios as strategies: functions from a state to target weights."""
+"""Strategies made of other strategies, or of weights that were worked out elsewhere."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+import pandas as pd
 
+from sb3_semioffline.common.agents import as_weights
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.simulation.account import positive, total
 from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
 
-def spread(simulator: Simulator, state: State, scores: np.ndarray) -> np.ndarray:
-    """Divide the wealth that is not frozen among the active assets, in proportion to ``scores``."""
-    active, weights = simulator.market.active[state.day], state.account.weights
-    frozen, scores = weights * ~active, scores * active
-    return frozen + scores * positive(1 - total(frozen)) / (total(scores) + 1e-300)
-
-
-def equal_weight(simulator: Simulator) -> Strategy:
-    """Equal weights, restored every day."""
-    return lambda state: spread(simulator, state, np.ones_like(state.account.weights))
-
-
-def buy_and_hold(simulator: Simulator) -> Strategy:
-    """Equal weights in the first day's assets, bought once. One whose order lapsed is bought when it can be."""
-
-    def strategy(state: State) -> np.ndarray:
-        account, active = state.account, simulator.market.active
-        unbought = active[state.first_day] & (account.shares == 0)
-        return account.weights + unbought * positive(1 - total(account.weights)) / max(unbought.sum(), 1)
-
-    return strategy
-
-
-@dataclass(frozen=True)
-class Agent:
-    """
-    A strategy that decides from the observation alone.
-
-    :param brain: An SB3 model or policy, whose deterministic action is taken; or a function from one
-        observation to the assets' weights, which leave the rest of 1 in cash
-    """
-
-    simulator: Simulator
-    brain: Any
-
-    @property
-    def is_model(self) -> bool:
-        return hasattr(self.brain, "predict")
-
-    def output(self, state: State) -> np.ndarray:
-        """The model's action, or the function's weights."""
-        observation = self.simulator.observe(state)
-        if not self.is_model:
-            if np.ndim(state.day):
-                return np.stack([self.output(state.rows(row)) for row in range(len(state.day))])
-            return self._checked(np.asarray(self.brain(observation), dtype=np.float64), state)
-        if isinstance(observation, dict) and isinstance(self.brain.observation_space, spaces.Box):
-            parts = [observation[key].reshape(*np.shape(state.day), -1) for key in sorted(observation)]
-            observation = np.concatenate(parts, -1)  # as gymnasium's FlattenObservation did in training
-        if normaliser := getattr(self.brain, "_vec_normalize_env", None):
-            observation = normaliser.normalize_obs(observation)
-        action = self.brain.predict(observation, deterministic=True)[0]
-        if not np.isfinite(action).all():
-            raise UserError("the model's action is not finite; it may have diverged in training")
-        return action.astype(np.float64) if action.dtype.kind == "f" else action
-
-    def __call__(self, state: State) -> np.ndarray:
-        output, held = self.output(state), state.account.weights
-        if self.is_model:
-            return self.simulator.targets(state, output)
-        # Observed weights are float32. Handing them back means holding, not trading the rounding error.
-        return np.where(output == held.astype(np.float32), held, output)
-
-    def _checked(self, weights: np.ndarray, state: State) -> np.ndarray:
-        n = len(self.simulator.market.tickers)
-        if weights.shape not in ((n,), (n + 1,)) or not ((weights >= 0).all() and weights.sum() <= 1 + 1e-5):
-            raise UserError(
-                f"on {self.simulator.market.dates[state.day]:%Y-%m-%d} the function did not return {n} weights, "
-                "none negative, that sum to at most 1"
-            )
-        return weights[:n]
-
-
-def ensemble(members: Sequence[Strategy]) -> Strategy:
-    """The mean of the members' targets, which is exactly what is held where they all hold."""
+def mean_of(members: Sequence[Strategy]) -> Strategy:
+    """The mean of the members' targets."""
 
     def strategy(state: State) -> np.ndarray:
         first, *others = (member(state) for member in members)
+        # Averaging the differences leaves no rounding error where all agree, so that holding places no order.
         return first + sum(other - first for other in others) / len(members)
 
     return strategy
@@ -99,7 +25,65 @@ def in_turn(members: Sequence[Strategy], first_days: Sequence[int]) -> Strategy:
     """Each member decides from its first day until the next one's, all on one account."""
 
     def strategy(state: State) -> np.ndarray:
-        turn = (np.searchsorted(first_days, state.day, side="right") - 1).clip(0)
-        return sum(members[k](state) * (turn == k)[..., None] for k in np.unique(turn))  # type: ignore[return-value]
+        # In a batch, each account can be in another member's turn.
+        turns = (np.searchsorted(first_days, state.day, side="right") - 1).clip(0)
+        targets = np.zeros_like(state.account.weights)
+        for turn in np.unique(turns):
+            targets = np.where((turns == turn)[..., None], members[turn](state), targets)
+        return targets
 
     return strategy
+
+
+def has_filled(simulator: Simulator, decided: int, today: int) -> bool:
+    """
+    Whether every asset has had a day on which its order could fill, since a decision.
+
+    Until then, a strategy that decides only now and then places its orders again.
+    """
+    market = simulator.market
+    placed = np.arange(decided, today)
+    filled = (market.tradable[placed] & market.tradable[placed + simulator.fill_delay]).any(0)
+    expected = market.active[decided] & market.active[today]
+    return bool((filled | ~expected).all())
+
+
+class WeightTable:
+    """
+    Target weights by date and ticker. Each row is decided at the first close on or after its date.
+
+    Between rows the account holds. An empty cell is 0, and a row with only empty cells is no decision.
+    """
+
+    def __init__(self, simulator: Simulator, table: pd.DataFrame, days: range):
+        self.simulator = simulator
+        dates = simulator.market.dates
+        table = _indexed_by_date(table).dropna(how="all").fillna(0)
+        decided = dates.searchsorted(table.index)
+        if not len(table) or decided[0] > days[-1]:
+            raise UserError(f"the table has no weights up to {dates[days[-1]]:%Y-%m-%d}, where the span ends")
+        self.decided = decided
+        self.weights = [as_weights(row, simulator, date) for date, row in table.iterrows()]
+
+    def __call__(self, state: State) -> np.ndarray:
+        if np.ndim(state.day):
+            return np.stack([self(state.rows(row)) for row in range(len(state.day))])
+        latest = int(self.decided.searchsorted(state.day, side="right")) - 1
+        # A row from before the episode is traded on its first day.
+        decided = max(self.decided[latest], int(state.first_day))
+        if latest < 0 or has_filled(self.simulator, decided, int(state.day)):
+            return state.steered.weights
+        return self.weights[latest]
+
+
+def _indexed_by_date(table: pd.DataFrame) -> pd.DataFrame:
+    if "date" in table.columns:
+        table = table.set_index("date")
+    try:
+        dates = pd.to_datetime(table.index.astype(str), format="ISO8601").tz_localize(None).normalize()
+        table = table.astype(float)
+    except (ValueError, TypeError) as error:
+        raise UserError("a table of weights needs dates as its index, tickers as its columns, and numbers") from error
+    if dates.has_duplicates:
+        raise UserError(f"the table has more than one row of weights for {dates[dates.duplicated()][0]:%Y-%m-%d}")
+    return table.set_axis(dates).sort_index()

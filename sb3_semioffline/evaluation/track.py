@@ -1,24 +1,36 @@
 """One strategy's record over some days."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from sb3_semioffline.evaluation.metrics import Figures, performance
-from sb3_semioffline.simulation.account import TINY, Account
+from sb3_semioffline.market.arrays import TINY
+from sb3_semioffline.simulation.account import Account
 from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
-N_WINDOWS, WINDOW_DAYS = 10, 250
+N_WINDOWS = 10
+WINDOW_DAYS = 250
+WINDOW_FIGURES = ("total_return", "annual_return", "sharpe", "max_drawdown")
+SHARE_DECIMALS = 8  # converting adjusted shares back leaves 99.99999999999 for 100
 
 
-@dataclass(frozen=True, eq=False)
+def stack_accounts(accounts: Iterable[Account]) -> Account:
+    """Accounts on successive days, as arrays with a row a day."""
+    return Account(*map(np.stack, zip(*accounts, strict=True)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Track:
     """
     Arrays with a row for each close, or for each step between two.
 
     :param account: After that day's fills; all in cash on the first day
+    :param steered: The account that the strategy saw, which with lots is one that trades fractions
     :param targets: Decided at that close, the last one included
     :param orders: Placed at that close, in adjusted shares
     :param traded: What was filled of them, at ``price`` and for ``cost``
@@ -27,6 +39,7 @@ class Track:
     simulator: Simulator
     days: range
     account: Account
+    steered: Account
     targets: np.ndarray
     orders: np.ndarray
     traded: np.ndarray
@@ -34,87 +47,128 @@ class Track:
     cost: np.ndarray
 
     @classmethod
-    def follow(cls, simulator: Simulator, strategy: Strategy, days: range) -> "Track":
-        first = simulator.start(np.int64(days.start))
-        steps = list(simulator.run(strategy, first, len(days) - 1))
-        accounts = [first.account, *(step.settlement.account for step in steps)]
-        last = State(np.int64(days[-1]), first.day, accounts[-1])
+    def follow(cls, simulator: Simulator, strategy: Strategy, days: range) -> Self:
+        """Trade a strategy from cash, over these closes."""
+        first = simulator.start(days.start)
+        decisions = list(simulator.run(strategy, first, len(days) - 1))
+        states = [first, *(decision.after for decision in decisions)]
+        last_targets = simulator.limit(states[-1], strategy(states[-1]))
+        account = stack_accounts(state.account for state in states)
         return cls(
             simulator,
             days,
-            Account(*map(np.stack, zip(*accounts, strict=True))),
-            np.stack([*(step.targets for step in steps), simulator.limit(last, strategy(last))]),
-            np.stack([step.orders for step in steps]),
-            *(np.stack([getattr(step.settlement, name) for step in steps]) for name in ("traded", "price", "cost")),
+            account,
+            steered=account if first.fractional is None else stack_accounts(state.steered for state in states),
+            targets=np.stack([*(decision.targets for decision in decisions), last_targets]),
+            orders=np.stack([decision.orders for decision in decisions]),
+            traded=np.stack([decision.settlement.traded for decision in decisions]),
+            price=np.stack([decision.settlement.price for decision in decisions]),
+            cost=np.stack([decision.settlement.cost for decision in decisions]),
         )
+
+    def __repr__(self) -> str:
+        return f"Track({self.dates[0]:%Y-%m-%d} to {self.dates[-1]:%Y-%m-%d}, {self.total_return:+.1%})"
 
     @property
     def dates(self) -> pd.DatetimeIndex:
         return self.simulator.market.dates[self.days.start : self.days.stop]
 
     @property
-    def days_a_year(self) -> int:
+    def days_a_year(self) -> float:
         return self.simulator.market.days_a_year(self.days)
 
     @property
     def wealth(self) -> np.ndarray:
         return self.account.wealth
 
+    @property
+    def total_return(self) -> float:
+        return float(self.wealth[-1] / self.wealth[0] - 1)
+
     @cached_property
     def returns(self) -> np.ndarray:
-        return np.diff(self.wealth) / (self.wealth[:-1] + TINY)
+        return self._over_wealth(np.diff(self.wealth))
 
     @cached_property
     def turnover(self) -> np.ndarray:
         """Each step's purchases and sales, as a share of wealth."""
-        return np.abs(self.traded * self.price).sum(1) / (self.wealth[:-1] + TINY)
+        return self._over_wealth(np.abs(self.traded * self.price).sum(1))
+
+    @cached_property
+    def cost_shares(self) -> np.ndarray:
+        """Each step's costs, as a share of wealth."""
+        return self._over_wealth(self.cost.sum(1))
+
+    def _over_wealth(self, amounts: np.ndarray) -> np.ndarray:
+        return amounts / (self.wealth[:-1] + TINY)
 
     def states(self, rows: np.ndarray) -> State:
-        days = self.days.start + np.arange(len(self.days))
-        cash, shares, wealth, weights = self.account
-        batch = Account(cash[:, None], shares, wealth[:, None], weights)
-        return State(days, np.full_like(days, self.days.start), batch).rows(rows)
+        """What the strategy saw on some of the days, as one batch."""
+        cash, shares, wealth, weights = (values[rows] for values in self.steered)
+        first_days = np.full_like(rows, self.days.start)
+        return State(first_days + rows, first_days, Account(cash[:, None], shares, wealth[:, None], weights))
 
     def figures(self, risk_free: float = 0.0) -> Figures:
         trading = {"turnover": float(self.turnover.mean()), "costs": float(self.cost.sum())}
         return performance(self.returns, self.days_a_year, risk_free) | trading
 
     def weight_table(self, weights: np.ndarray) -> pd.DataFrame:
+        """Weights by date and ticker, with a last column for the cash that they leave."""
         table = pd.DataFrame(weights, self.dates, self.simulator.market.tickers)
-        return pd.concat([table, (1 - table.sum(axis=1)).clip(lower=0).rename("cash")], axis=1)
+        cash = (1 - table.sum(axis=1)).clip(lower=0)
+        return pd.concat([table, cash.rename("cash")], axis=1)
+
+    @cached_property
+    def delisted_shares(self) -> np.ndarray:
+        """For each step, the shares that a delisting turned into cash."""
+        delisted = self.simulator.market.delisted
+        if delisted is None:
+            return np.zeros_like(self.traded)
+        return (self.account.shares[:-1] + self.traded) * delisted[self.days[1:]]
 
     @cached_property
     def write_offs(self) -> pd.DataFrame:
-        """Holdings that delistings turned into cash, as sales at the last price whose cost is the loss."""
-        market, days = self.simulator.market, np.array(self.days[1:])
-        shares = self.account.shares[:-1] + self.traded
-        shares = 0 * shares if market.delisted is None else shares * market.delisted[days]
-        loss = shares * market.close[days] * self.simulator.rules.delisting_loss
-        return self._fills(days, -shares, market.close[days], loss)
+        """Those shares as sales at the last price, whose cost is the loss."""
+        days = np.array(self.days[1:])
+        last_price = self.simulator.market.close[days]
+        loss = self.delisted_shares * last_price * (1 - self.simulator.recovery)
+        return self._fills(days, -self.delisted_shares, last_price, loss)
 
     @cached_property
     def trades(self) -> pd.DataFrame:
-        days = np.array(self.days[:-1]) + self.simulator.fill_delay
-        fills = self._fills(days, self.traded, self.price, self.cost)
+        """``date,ticker,shares,price,cost`` for each fill and each write-off."""
+        fill_days = np.array(self.days[:-1]) + self.simulator.fill_delay
+        fills = self._fills(fill_days, self.traded, self.price, self.cost)
         return pd.concat([fills, self.write_offs]).sort_values("date", kind="stable", ignore_index=True)
 
     def _fills(self, days: np.ndarray, shares: np.ndarray, price: np.ndarray, cost: np.ndarray) -> pd.DataFrame:
-        market, cells = self.simulator.market, shares.nonzero()
-        shares, price = shares[cells], price[cells]
+        """A row for each step and asset with some ``shares``. ``days`` gives each step's date."""
+        market = self.simulator.market
+        steps, assets = shares.nonzero()
+        shares = shares[steps, assets]
+        price = price[steps, assets]
         if self.simulator.rules.lot:  # lots are counted at the source's own close
-            unit = market.unit[self.days.start + cells[0], cells[1]]
-            shares, price = (shares / unit).round(8), price * unit
-        ticker = np.array(market.tickers, dtype=object)[cells[1]]
-        fills = {"date": market.dates[days[cells[0]]], "ticker": ticker, "shares": shares, "price": price}
-        return pd.DataFrame(fills | {"cost": cost[cells]})
+            unit = market.unit[self.days.start + steps, assets]
+            shares = (shares / unit).round(SHARE_DECIMALS)
+            price = price * unit
+        return pd.DataFrame(
+            {
+                "date": market.dates[days[steps]],
+                "ticker": np.array(market.tickers, dtype=object)[assets],
+                "shares": shares,
+                "price": price,
+                "cost": cost[steps, assets],
+            }
+        )
 
 
 def paper_windows(simulator: Simulator, strategy: Strategy, days: range) -> Figures | None:
     """The paper's protocol: mean figures over ten evenly spaced 250-day windows, each traded from cash."""
     if len(days) <= WINDOW_DAYS:
         return None
-    starts = np.linspace(days.start, days.stop - 1 - WINDOW_DAYS, N_WINDOWS).astype(int)
-    steps = simulator.run(strategy, simulator.start(starts), WINDOW_DAYS)
-    returns = np.stack([step.settlement.credit.sum(1) for step in steps], axis=1)
-    windows = pd.DataFrame([performance(window, simulator.market.days_a_year(days)) for window in returns])
-    return {name: float(windows[name].mean()) for name in ("total_return", "annual_return", "sharpe", "max_drawdown")}
+    starts = np.linspace(days.start, days[-1] - WINDOW_DAYS, N_WINDOWS).astype(int)
+    decisions = simulator.run(strategy, simulator.start(starts), WINDOW_DAYS)
+    returns = np.stack([decision.settlement.credit.sum(1) for decision in decisions], axis=1)
+    days_a_year = simulator.market.days_a_year(days)
+    windows = pd.DataFrame([performance(window, days_a_year) for window in returns])
+    return {name: float(windows[name].mean()) for name in WINDOW_FIGURES}

@@ -1,21 +1,20 @@
 """Gradient ascent on net return, backpropagated through the account."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
+from sb3_semioffline.common.env_access import training_market
 from sb3_semioffline.common.inputs import make_inputs, sub_universe
 from sb3_semioffline.common.market_algorithm import MarketAlgorithm
-from sb3_semioffline.common.market_buffer import training_market
 from sb3_semioffline.common.state_learners import elbo_loss
-from sb3_semioffline.envs.portfolio import PortfolioSimulator
 from sb3_semioffline.errors import UserError, check_range
 from sb3_semioffline.scmdp.policies import AssetPolicy
 from sb3_semioffline.simulation.account import Account
+from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
 from sb3_semioffline.simulation.simulator import State
 
 LEARNER_ASSETS = 16
@@ -75,15 +74,11 @@ class Hindsight(MarketAlgorithm):
         self.risk_aversion, self.shrinkage, self.beta = risk_aversion, shrinkage, beta
         super().__init__(policy, env, learning_rate, **kwargs)
 
-    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
-        self.policy.actor.trust.fill_(1)  # an earlier validation may have lowered it
-        return super()._setup_learn(*args, **kwargs)
-
     def batches(self) -> Iterator[tuple[int, dict[str, th.Tensor]]]:
         simulator, span = training_market(self.env)
-        if simulator.action != "weights":
+        if simulator.settings.action != "weights":
             raise UserError("hindsight needs action='weights', as share counts have no gradient")
-        simulator = replace(simulator, market=simulator.market.to(self.device), rules=replace(simulator.rules, lot=0))
+        simulator = simulator.differentiable(self.device)
         horizon = min(self.horizon, len(span) // 2)
 
         def start(before: int) -> State:
@@ -104,7 +99,7 @@ class Hindsight(MarketAlgorithm):
     def rollout(self, simulator: PortfolioSimulator, state: State, horizon: int) -> tuple[State, dict[str, th.Tensor]]:
         market, learners = simulator.market, self.policy.features_extractor
         days = (state.day + th.arange(horizon, device=self.device)[:, None]).flatten()
-        obs = market.observe(days, simulator.covariance)
+        obs = market.observe(days, simulator.settings.covariance)
         obs["account"] = th.zeros(len(days), learners.n_assets + 1, device=self.device)
         actions = self.policy._predict(obs)
 

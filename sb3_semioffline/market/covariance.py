@@ -1,30 +1,42 @@
 """The covariance of trailing returns: monthly factors, or a day's whole matrix on demand."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from array_api_compat import array_namespace
 
-from sb3_semioffline.market.indicators import YEAR
+from sb3_semioffline.market.arrays import Array
+from sb3_semioffline.market.calendar import YEAR
 
 N_FACTORS = 8
 
 
 def fit_factors(window: np.ndarray) -> np.ndarray:
-    """Loadings (N x 8) on the principal components of the returns, then each asset's own variance."""
-    centred = (window - window.mean(0)) * (YEAR / max(len(window) - 1, 1)) ** 0.5
+    """
+    Assets x 9: the loadings on the eight leading principal components, then each asset's own variance.
+
+    :param window: Days x assets of returns
+    """
+    n_days, n_assets = window.shape
+    # Scaled so that `centred.T @ centred` is the annualised covariance.
+    centred = (window - window.mean(0)) * (YEAR / max(n_days - 1, 1)) ** 0.5
     # Decomposing the smaller of the two Gram matrices keeps the cost linear in assets.
-    if centred.shape[1] <= len(centred):
+    if n_assets <= n_days:
         variances, directions = np.linalg.eigh(centred.T @ centred)
-        loadings = (directions * np.sqrt(variances.clip(0)))[:, : -N_FACTORS - 1 : -1]
+        loadings = _leading(directions * np.sqrt(variances.clip(0)))
     else:
-        loadings = centred.T @ np.linalg.eigh(centred @ centred.T).eigenvectors[:, : -N_FACTORS - 1 : -1]
-    factors = np.zeros((centred.shape[1], N_FACTORS + 1))
-    # A component's sign is arbitrary; this choice of it does not depend on the tickers' order.
-    factors[:, : loadings.shape[1]] = loadings * np.where((loadings**3).sum(0) < 0, -1, 1)
+        loadings = centred.T @ _leading(np.linalg.eigh(centred @ centred.T).eigenvectors)
+    # A component's sign is arbitrary. Choosing it by the loadings' skew does not depend on the tickers' order.
+    signs = np.where((loadings**3).sum(0) < 0, -1, 1)
+
+    factors = np.zeros((n_assets, N_FACTORS + 1))
+    factors[:, : loadings.shape[1]] = loadings * signs
     factors[:, -1] = ((centred**2).sum(0) - (loadings**2).sum(1)).clip(0)
     return factors
+
+
+def _leading(components: np.ndarray) -> np.ndarray:
+    """The largest components first; ``eigh`` gives them last."""
+    return components[:, ::-1][:, :N_FACTORS]
 
 
 def monthly_factors(returns: np.ndarray, dates: pd.DatetimeIndex) -> tuple[np.ndarray, np.ndarray]:
@@ -34,10 +46,10 @@ def monthly_factors(returns: np.ndarray, dates: pd.DatetimeIndex) -> tuple[np.nd
     return np.array(fits, dtype=np.float32), month
 
 
-def full_covariance(returns: Any, day: Any) -> Any:
+def full_covariance(returns: Array, day: Array) -> Array:
     """The annualised N x N covariance of the 252 returns up to each ``day``; days before the data are 0."""
     xp = array_namespace(returns)
-    rows = xp.asarray(day)[..., None] - xp.arange(YEAR, device=returns.device)
-    window = returns[xp.clip(rows, 0, None)]
+    days = xp.asarray(day)[..., None] - xp.arange(YEAR, device=returns.device)
+    window = returns[xp.clip(days, 0, None)]  # the first day's return is 0
     centred = window - xp.mean(window, axis=-2, keepdims=True)
     return centred.mT @ centred * (YEAR / (YEAR - 1))

@@ -11,9 +11,17 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-YEAR = 252
+from sb3_semioffline.market.calendar import MONTH, QUARTER, YEAR
+
+WEEK = 5
+HALF_YEAR = 126
 # Price differences below this share of the price are rounding, and must not decide a comparison.
 ROUNDING = 1e-6
+# These keep a price that never moves from causing a division by zero.
+MIN_VARIANCE = 1e-8
+MIN_MOVE = 1e-9
+USUAL_VOLATILITY = 0.02  # a stock's, a day
+CCI_SCALE = 0.015  # part of that index's definition
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +39,12 @@ class Bars:
 
     @cached_property
     def sigma(self) -> pd.DataFrame:
-        return volatility(self, 126)
+        """The daily volatility, which is the unit of most indicators."""
+        return volatility(self, HALF_YEAR)
 
 
 def volatility(bars: Bars, days: int) -> pd.DataFrame:
-    return np.sqrt((bars.returns**2).ewm(span=days, min_periods=5).mean() + 1e-8)
+    return np.sqrt((bars.returns**2).ewm(span=days, min_periods=WEEK).mean() + MIN_VARIANCE)
 
 
 def trend(bars: Bars, days: int) -> pd.DataFrame:
@@ -44,15 +53,17 @@ def trend(bars: Bars, days: int) -> pd.DataFrame:
 
 
 def volume_surge(bars: Bars) -> pd.DataFrame:
+    """The log of the last week's volume over the last quarter's."""
     if bars.volume is None:
-        return 0 * bars.close
+        return pd.DataFrame(0.0, bars.close.index, bars.close.columns)
     volume = np.log(bars.volume.where(bars.volume > 0))
-    return 3 * (volume.ewm(span=5).mean() - volume.ewm(span=63).mean())
+    return volume.ewm(span=WEEK).mean() - volume.ewm(span=QUARTER).mean()
 
 
 def distance(bars: Bars, level: pd.DataFrame, days: int) -> pd.DataFrame:
     """How far ``level`` lies above the close, against a random walk's distance from its ``days`` mean."""
-    return (level / bars.close - 1) / (bars.sigma * (days / 3) ** 0.5)
+    usual_distance = bars.sigma * (days / 3) ** 0.5
+    return (level / bars.close - 1) / usual_distance
 
 
 def sma(prices: pd.DataFrame, days: int) -> pd.DataFrame:
@@ -60,6 +71,7 @@ def sma(prices: pd.DataFrame, days: int) -> pd.DataFrame:
 
 
 def wilder(moves: pd.DataFrame, days: int) -> pd.DataFrame:
+    """Wilder's smoothing, on which RSI and DX are defined."""
     return moves.ewm(alpha=1 / days).mean()
 
 
@@ -72,27 +84,37 @@ def bollinger(bars: Bars, deviations: float) -> pd.DataFrame:
 
 
 def rsi(bars: Bars, days: int) -> pd.DataFrame:
+    """The relative strength index: the share of recent movement that was upwards, from 0 to 100."""
     change = bars.close.diff()
-    return 50 + 50 * wilder(change, days) / (wilder(change.abs(), days) + 1e-9 * bars.close)
+    return 50 + 50 * wilder(change, days) / (wilder(change.abs(), days) + MIN_MOVE * bars.close)
 
 
 def cci(bars: Bars, days: int) -> pd.DataFrame:
+    """The commodity channel index: the distance from the mean price, in mean absolute deviations."""
     typical = (bars.high + bars.low + bars.close) / 3
     mean = sma(typical, days)
-    values, centre = typical.to_numpy(), mean.to_numpy()
+    values = typical.to_numpy()
+    centre = mean.to_numpy()
+    # Pandas has no fast rolling mean deviation, so it is summed one lag at a time.
     deviation = np.zeros_like(values)
     for lag in range(min(days, len(values))):
         deviation[lag:] += np.abs(values[: len(values) - lag] - centre[lag:])
-    return (typical - mean) / (0.015 * (deviation / days).clip(ROUNDING * values))
+    return (typical - mean) / (CCI_SCALE * (deviation / days).clip(ROUNDING * values))
 
 
 def dx(bars: Bars, days: int) -> pd.DataFrame:
-    up, down = bars.high.diff().clip(lower=0), -bars.low.diff().clip(upper=0)
+    """The directional index: how one-sided the recent new highs and lows were, from 0 to 100."""
+    up = bars.high.diff().clip(lower=0)
+    down = -bars.low.diff().clip(upper=0)
     tie = ROUNDING * bars.close
-    rise, fall = wilder(up * (up > down + tie), days), wilder(down * (down > up + tie), days)
-    return 100 * (rise - fall).abs() / (rise + fall + 1e-9 * bars.close)
+    # Each day counts only towards the larger of its two moves.
+    rise = wilder(up * (up > down + tie), days)
+    fall = wilder(down * (down > up + tie), days)
+    return 100 * (rise - fall).abs() / (rise + fall + MIN_MOVE * bars.close)
 
 
+# The numbers in these two tables shift and scale each indicator to a mean near 0 and a deviation near 1.
+# Stored models depend on them.
 PAPER_INDICATORS: dict[str, Callable[[Bars], pd.DataFrame]] = {
     "macd": lambda bars: macd(bars) / (bars.close * bars.sigma),
     "boll_ub": lambda bars: distance(bars, bollinger(bars, 2), 20) - 1.5,
@@ -104,10 +126,10 @@ PAPER_INDICATORS: dict[str, Callable[[Bars], pd.DataFrame]] = {
     "sma_60": lambda bars: distance(bars, sma(bars.close, 60), 60),
 }
 INDICATORS: dict[str, Callable[[Bars], pd.DataFrame]] = {
-    **{f"trend_{days}": partial(trend, days=days) for days in (1, 5, 10, 21, 63, 126, YEAR)},
-    "volatility": lambda bars: 2 * np.log(bars.sigma / 0.02),
-    "volatility_change": lambda bars: 3 * np.log(volatility(bars, 21) / bars.sigma),
-    "volume_surge": volume_surge,
+    **{f"trend_{days}": partial(trend, days=days) for days in (1, WEEK, 2 * WEEK, MONTH, QUARTER, HALF_YEAR, YEAR)},
+    "volatility": lambda bars: 2 * np.log(bars.sigma / USUAL_VOLATILITY),
+    "volatility_change": lambda bars: 3 * np.log(volatility(bars, MONTH) / bars.sigma),
+    "volume_surge": lambda bars: 3 * volume_surge(bars),
     **PAPER_INDICATORS,
 }
 
@@ -121,4 +143,5 @@ def standardise(feature: pd.DataFrame) -> pd.DataFrame:
     feature = feature.where(np.isfinite(feature))
     mean = trailing(feature.mean(axis=1))
     deviation = np.sqrt(trailing((feature**2).mean(axis=1)).sub(mean**2).clip(lower=0))
-    return feature.sub(mean, axis=0).div(deviation.where(deviation > ROUNDING * mean.abs()), axis=0)
+    varies = deviation > ROUNDING * mean.abs()
+    return feature.sub(mean, axis=0).div(deviation.where(varies), axis=0)

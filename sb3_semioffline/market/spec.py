@@ -1,17 +1,24 @@
 """From an env's data settings to its prices and spans."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
+
+import pandas as pd
+from pydantic import InstanceOf
 
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.data.sources import load_prices
 from sb3_semioffline.data.universes import UNIVERSES
-from sb3_semioffline.errors import UserError, check_range
+from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.indicators import INDICATORS, PAPER_INDICATORS
 from sb3_semioffline.market.lookahead import Feature, causal_feature
-from sb3_semioffline.market.spans import Spans, first_day, parse_date, split
+from sb3_semioffline.market.spans import Date, Spans, first_day, parse_date, split
+from sb3_semioffline.settings import Share, checked
+
+Item = TypeVar("Item")
+PriceSource = str | Path | pd.DataFrame | Prices
 
 DATES = ("start", "end", "train_start", "validation_start", "test_start")
 READING = ("columns", "date_format", "decimal", "splits", "refresh")
@@ -23,7 +30,7 @@ class MarketSpec:
     Which prices an env trades, what it sees of them, and how their days are divided.
 
     :param universe: The env id, which says what ``data=None`` means
-    :param data: A file, a folder, a DataFrame or ``Prices``
+    :param data: A file, a folder, a DataFrame or ``Prices``. A run that was given a table stores True here
     :param tickers: The tickers to take from ``data``, or to fetch without it
     :param start: The first day to read; ``end`` is the last
     :param train_start: The first day to train on; earlier days only warm up the indicators
@@ -36,59 +43,83 @@ class MarketSpec:
     """
 
     universe: str
-    data: Any = None
+    data: PriceSource | bool | None = None
     tickers: Sequence[str] | None = None
-    start: Any = None
-    end: Any = None
-    train_start: Any = None
-    validation_start: Any = None
-    test_start: Any = None
+    start: Date | None = None
+    end: Date | None = None
+    train_start: Date | None = None
+    validation_start: Date | None = None
+    test_start: Date | None = None
     coverage: float | None = None
     indicators: bool | str | Sequence[str] = True
-    features: Sequence[str | Feature] | Mapping[str, Feature] = ()
+    features: Sequence[str | Feature] | Mapping[str, Feature | None] = ()
     columns: Mapping[str, str] | None = None
     date_format: str | None = None
     decimal: str | None = None
-    splits: Any = None
+    splits: str | Mapping[str, str] | None = None
     refresh: bool = False
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
+
+    @classmethod
+    def among(cls, universe: str, settings: Mapping[str, Any]) -> Self:
+        """The spec that an env's settings hold, among those about other things."""
+        own = {name: settings[name] for name in cls.names() if name in settings}
+        return cls(**{"universe": universe} | own)
 
     def plain(self) -> dict[str, Any]:
         """The settings as a config file can hold them: ``data`` is True for a table, and functions are names."""
-        named = isinstance(self.data, str | Path)
-        dates = {name: str(date) for name in DATES if (date := getattr(self, name)) is not None}
-        return {name: value for name, value in vars(self).items() if name != "universe"} | {
-            "data": str(Path(self.data).expanduser().resolve()) if named else self.data is not None or None,
-            "tickers": self.ticker_names(),
-            "indicators": list(indicator_names(self.indicators)),
-            "features": list(self.named_features()),
-            "refresh": False,
-            **dates,
-        }
+        plain = {name: getattr(self, name) for name in self.names() if name != "universe"}
+        if isinstance(self.data, str | Path):
+            plain["data"] = str(Path(self.data).expanduser().resolve())
+        elif self.data is not None:
+            plain["data"] = True
+        for name in DATES:
+            plain[name] = None if plain[name] is None else str(plain[name])
+        plain["tickers"] = self.ticker_names()
+        plain["indicators"] = list(self.indicator_names())
+        plain["features"] = list(self.named_features())
+        plain["refresh"] = False
+        return plain
+
+    def paths(self) -> list[Path]:
+        """The files and folders that the prices are read from."""
+        return [] if isinstance(self.data, bool) or not isinstance(self.data, str | Path) else [Path(self.data)]
 
     def ticker_names(self) -> list[str] | None:
         return None if self.tickers is None else [str(ticker) for ticker in as_list(self.tickers)]
+
+    def indicator_names(self) -> tuple[str, ...]:
+        if isinstance(self.indicators, bool):
+            return tuple(INDICATORS) if self.indicators else ()
+        return tuple(PAPER_INDICATORS if self.indicators == "paper" else as_list(self.indicators))
 
     def named_features(self) -> dict[str, Feature | None]:
         """Each feature's function by name, and None for a column."""
         if isinstance(self.features, Mapping):
             return dict(self.features)
-        given = as_list(self.features)
-        named = {getattr(f, "__name__", str(f)): f if callable(f) else None for f in given}
-        if len(named) < len(given):
-            raise UserError("two features have the same name; pass them as a mapping of names to functions")
+        named: dict[str, Feature | None] = {}
+        for feature in as_list(self.features):
+            name = getattr(feature, "__name__", str(feature))
+            if name in named:
+                raise UserError(f"two features are named {name}; pass them as a mapping of names to functions")
+            named[name] = feature if callable(feature) else None
         return named
 
     def read(self) -> Prices:
         """The prices, with the features as their only extra columns."""
-        if self.data is True:
+        if isinstance(self.data, bool):
             raise UserError("this run was trained on a table in memory; give its prices with --data")
-        reading = {name: getattr(self, name) for name in READING}
-        start, end = (
-            self.start and parse_date("start", self.start),
-            self.end and parse_date("end", self.end),
+        prices = load_prices(
+            self.data,
+            self.universe,
+            tickers=self.ticker_names(),
+            start=parse_date("start", self.start) if self.start else None,
+            end=parse_date("end", self.end) if self.end else None,
+            **{name: getattr(self, name) for name in READING},
         )
-        tickers = self.ticker_names()
-        prices = load_prices(self.data, self.universe, tickers=tickers, start=start, end=end, **reading)
         extras = {}
         for name, feature in self.named_features().items():
             if feature is not None:
@@ -108,19 +139,14 @@ class MarketSpec:
         prices = spec.read()
         spans = split(prices, spec.train_start, spec.validation_start, spec.test_start)
         if spec.coverage:
-            check_range("coverage", spec.coverage, 0, 1)
             start = 0 if spec.train_start is None else first_day(prices, "train_start", spec.train_start)
-            covered = prices.close.iloc[start : spans.test.start].notna().mean() > spec.coverage
-            if not covered.any():
-                raise UserError(f"no ticker of {prices.source} has prices on over {spec.coverage:.0%} of days")
-            if not covered.all():
-                note = f"left out, with prices on at most {spec.coverage:.0%} of the days before the test: "
-                notes = (*prices.notes, note + ", ".join(covered.index[~covered]))
-                prices = replace(prices.select(list(covered.index[covered])), notes=notes)
+            prices = _keep_covered(prices, slice(start, spans.test.start), spec.coverage)
         return prices, spans
 
-    def with_universe_defaults(self) -> "MarketSpec":
-        if (universe := UNIVERSES.get(self.universe)) is None:
+    def with_universe_defaults(self) -> Self:
+        """For one of the papers' markets, the paper's dates and coverage wherever this spec is silent."""
+        universe = UNIVERSES.get(self.universe)
+        if universe is None:
             return self
         defaults: dict[str, Any] = {"train_start": universe.start, "coverage": universe.coverage}
         if self.test_start is None:
@@ -128,14 +154,20 @@ class MarketSpec:
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
 
 
-def as_list(values: Any) -> list:
+@checked
+def _keep_covered(prices: InstanceOf[Prices], days: slice, coverage: Share) -> Prices:
+    covered = prices.close.iloc[days].notna().mean() > coverage
+    if not covered.any():
+        raise UserError(f"no ticker of {prices.source} has prices on over {coverage:.0%} of days")
+    if covered.all():
+        return prices
+    left_out = ", ".join(covered.index[~covered])
+    note = f"Left out, with prices on at most {coverage:.0%} of the days before the test: {left_out}"
+    return prices.select(list(covered.index[covered])).noting(note)
+
+
+def as_list(values: Iterable[Item] | Item | str) -> list[Item | str]:
     """A list, also from one value or from names separated by commas."""
     if isinstance(values, str):
         return [value.strip() for value in values.split(",")]
     return list(values) if isinstance(values, Iterable) else [values]
-
-
-def indicator_names(setting: bool | str | Sequence[str]) -> tuple[str, ...]:
-    if isinstance(setting, bool):
-        return tuple(INDICATORS) if setting else ()
-    return tuple(PAPER_INDICATORS if setting == "paper" else as_list(setting))

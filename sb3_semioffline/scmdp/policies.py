@@ -6,7 +6,6 @@ from typing import Any
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
@@ -14,6 +13,7 @@ from torch.nn import functional as F
 
 from sb3_semioffline.common.inputs import N_ACCOUNT, asset_mean, make_inputs
 from sb3_semioffline.common.state_learners import StateLearners
+from sb3_semioffline.common.trust import Trusted
 from sb3_semioffline.errors import UserError
 
 BASIS = 8
@@ -33,10 +33,9 @@ class AssetActor(nn.Module):
     """
     A squashed Gaussian over each asset's own entry of the action and ``n_shared`` entries for them all.
 
-    It starts at the zero action. ``trust`` scales the deterministic action back towards that start.
+    It starts at the zero action.
     """
 
-    trust: th.Tensor
     optimizer: th.optim.Optimizer
 
     def __init__(self, state_dim: int, n_shared: int, width: int):
@@ -46,7 +45,6 @@ class AssetActor(nn.Module):
         self.head = nn.Linear(width, 2 * (1 + n_shared))
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
-        self.register_buffer("trust", th.ones(()))
 
     def _gaussian(self, state: th.Tensor, present: th.Tensor) -> tuple[th.Tensor, ...]:
         """Mu and log sigma of the own entries, followed by those of the shared ones, for which assets vote."""
@@ -56,7 +54,7 @@ class AssetActor(nn.Module):
 
     def forward(self, state: th.Tensor, present: th.Tensor) -> th.Tensor:
         """The deterministic action, as the env takes it."""
-        return self._gaussian(state, present)[0].tanh() * self.trust
+        return self._gaussian(state, present)[0].tanh()
 
     def action_log_prob(self, state: th.Tensor, present: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """A sampled action as rows, and the log-probability of each row."""
@@ -108,7 +106,7 @@ class AssetCritic(nn.Module):
         return position[..., :1] + (position[..., 1:] * market).sum(-1, keepdim=True)
 
 
-class AssetPolicy(BasePolicy):
+class AssetPolicy(Trusted):
     """
     The state learners and the actor. The action holds one entry an asset, then any shared ones.
 
@@ -167,8 +165,8 @@ class AssetPolicy(BasePolicy):
             "weight_decay": self.optimizer_kwargs["weight_decay"],
         }
 
-    def set_training_mode(self, mode: bool) -> None:
-        self.training = mode  # no layer depends on it, and visiting them all would slow every step
+    def set_layers_mode(self, training: bool) -> None:
+        self.training = training  # no layer depends on it, and visiting them all would slow every step
 
     def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
         inputs = make_inputs({key: value.float() for key, value in observation.items()})

@@ -10,9 +10,10 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import polyak_update
 from torch.nn.utils import clip_grad_norm_
 
+from sb3_semioffline.common.env_access import lookup_simulator, training_market
 from sb3_semioffline.common.expert import record
 from sb3_semioffline.common.inputs import Inputs, Observation, asset_mean, make_inputs, sub_universe
-from sb3_semioffline.common.market_buffer import MarketReplayBuffer, simulator_of, training_market
+from sb3_semioffline.common.market_buffer import MarketReplayBuffer
 from sb3_semioffline.common.state_learners import elbo_loss
 from sb3_semioffline.errors import UserError, check_choice, check_range
 from sb3_semioffline.scmdp.policies import AssetActor, AssetCritic, SCMDPPolicy, per_asset
@@ -107,7 +108,7 @@ class SCMDPSAC(SAC):
 
     def _setup_model(self) -> None:
         self.policy_kwargs.pop("use_sde", None)
-        if self.replay_buffer_class is None and simulator_of(self.env):
+        if self.replay_buffer_class is None and lookup_simulator(self.env):
             self.replay_buffer_class = MarketReplayBuffer
         if self.replay_buffer_class is MarketReplayBuffer:
             rewards = {"relative": self.relative, "reward_scale": self.reward_scale}
@@ -122,7 +123,6 @@ class SCMDPSAC(SAC):
         self.learner_optimizer = self.policy.make_optimizer(groups, self.ns_learning_rate)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
-        self.actor.trust.fill_(1)  # an earlier validation may have lowered it
         buffer = self.replay_buffer
         if isinstance(buffer, MarketReplayBuffer):
             buffer.attach(self.env)
@@ -137,6 +137,7 @@ class SCMDPSAC(SAC):
                 self.replay_buffer.protect()
 
     def train(self, gradient_steps: int, batch_size: int = 32) -> None:
+        self.policy.set_training_mode(True)
         optimizers = [self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer]
         self._update_learning_rate([optimizer for optimizer in optimizers if optimizer is not None])
         learners = self.policy.features_extractor

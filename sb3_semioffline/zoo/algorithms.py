@@ -114,7 +114,8 @@ def build_model(
     """
     from torch import nn
 
-    from sb3_semioffline.common.market_buffer import MarketReplayBuffer, simulator_of
+    from sb3_semioffline.common.env_access import lookup_simulator
+    from sb3_semioffline.common.market_buffer import MarketReplayBuffer
 
     kwargs = resolve_hyperparams(algo, policy, hyperparams)
     policy_kwargs = kwargs["policy_kwargs"]
@@ -128,7 +129,7 @@ def build_model(
         policy_kwargs["activation_fn"] = getattr(nn, activation)
     if isinstance(kwargs.get("train_freq"), list):
         kwargs["train_freq"] = tuple(kwargs["train_freq"])
-    compact_replay = learns and algo in ("sac", "tqc") and simulator_of(env) is not None
+    compact_replay = learns and algo in ("sac", "tqc") and lookup_simulator(env) is not None
     if compact_replay:
         kwargs["replay_buffer_class"] = MarketReplayBuffer
     try:

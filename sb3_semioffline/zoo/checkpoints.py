@@ -95,7 +95,7 @@ def save_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | None
     extra = {
         "counters": contents({name: getattr(model, name) for name in COUNTERS if hasattr(model, name)}),
         "replay": None if buffer is None else contents(buffer),
-        "keep_best": keep_best and {"best": keep_best.best, "averaged": keep_best.averaged},
+        "keep_best": keep_best and keep_best.state_dict(),
     }
     archive = io.BytesIO()
     model.save(archive)
@@ -128,6 +128,6 @@ def restore_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | N
                 buffer.timeouts[buffer.pos - 1] += 1 - buffer.dones[buffer.pos - 1]
                 buffer.dones[buffer.pos - 1] = 1
         if keep_best is not None:
-            keep_best.best, keep_best.averaged = extra["keep_best"]["best"], extra["keep_best"]["averaged"]
+            keep_best.load_state_dict(extra["keep_best"])
     except DAMAGE as error:
         raise damaged(path) from error

@@ -79,18 +79,16 @@ def enjoy(args: Namespace) -> None:
 
 
 def backtest(args: Namespace) -> None:
-    from sb3_semioffline.evaluation.terminal import print_backtest
     from sb3_semioffline.zoo.use import backtest_runs, default_output
 
     options = {name: getattr(args, name) for name in ("data", "tickers", "start", "end")}
     result = backtest_runs(args.runs, rules=parse_pairs(args.env_kwargs), **options, **reading(args))
     out = args.out or default_output(args.runs)
     result.save(out)
-    print_backtest(result, f"Wrote the CSV files, metrics.json and report.html to {out}")
+    print(result)
 
 
 def orders(args: Namespace) -> None:
-    from sb3_semioffline.evaluation.terminal import print_orders
     from sb3_semioffline.zoo.team import open_runs
     from sb3_semioffline.zoo.use import orders_for
 
@@ -101,7 +99,7 @@ def orders(args: Namespace) -> None:
         if Path(args.out).resolve() in {Path(path).resolve() for path in inputs if isinstance(path, str)}:
             raise UserError(f"--out {args.out} would overwrite an input")
         result.save(args.out)
-    print_orders(result)
+    print(result)
 
 
 def data(args: Namespace) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from sb3_semioffline.evaluation.strategies import buy_and_hold
 from sb3_semioffline.evaluation.track import Track
+from sb3_semioffline.simulation.passive import buy_and_hold
 from sb3_semioffline.zoo.gif import check_gif_name, gif_frame, write_gif
 from sb3_semioffline.zoo.runs import Run
 from sb3_semioffline.zoo.team import Team, span_of

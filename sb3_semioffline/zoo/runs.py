@@ -25,7 +25,7 @@ from sb3_semioffline.envs.portfolio import PortfolioEnv
 from sb3_semioffline.envs.trading import TradingEnv
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.files import write_text
-from sb3_semioffline.market.indicators import YEAR
+from sb3_semioffline.market.calendar import YEAR
 from sb3_semioffline.market.spec import READING, MarketSpec
 from sb3_semioffline.simulation.simulator import Simulator
 from sb3_semioffline.zoo.algorithms import build_model

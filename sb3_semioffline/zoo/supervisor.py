@@ -104,7 +104,7 @@ class Supervisor(BaseCallback):
         self.check_finite()
         run, best = self.run, dict(self.keep_best.best) if self.keep_best else {}
         save_checkpoint(run.path / f"{run.config.env}.zip", self.model, self.keep_best)
-        weights = best.pop("weights", None)
+        weights = self.keep_best and self.keep_best.best_weights
         if weights or self.keep_best is None:
             save_model(run.path / "best_model.zip", self.model, weights)
         self.history.save()

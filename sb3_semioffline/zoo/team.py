@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 import yaml
 
+from sb3_semioffline.common.agents import ModelAgent as Agent
 from sb3_semioffline.data.prices import Prices, ticker_key
 from sb3_semioffline.data.sources import to_tickers
-from sb3_semioffline.envs.market_env import setting_names
 from sb3_semioffline.errors import UserError, check_choice
-from sb3_semioffline.evaluation.strategies import Agent
 from sb3_semioffline.market.spans import first_day, parse_date
-from sb3_semioffline.simulation.account import Rules
+from sb3_semioffline.simulation.rules import Rules
 from sb3_semioffline.simulation.simulator import Simulator
 from sb3_semioffline.zoo.algorithms import TIED_TO_TICKERS
 from sb3_semioffline.zoo.runs import Run
@@ -99,7 +98,7 @@ class Team:
     ) -> "Team":
         """:param prices: Each run's, as its features may differ from the others'"""
         for name in rules or {}:
-            check_choice("trading rule", name, setting_names(Rules))
+            check_choice("trading rule", name, Rules.model_fields)
         agents, notes = {}, []
         for run, given in zip(runs, prices, strict=True):
             chosen, said = choose_universe(run, given, tickers)

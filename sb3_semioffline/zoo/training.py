@@ -115,7 +115,7 @@ def fit(
             steps = max(run.config.n_timesteps - model.num_timesteps, 0)
             model.learn(steps, callbacks, log_interval=None, reset_num_timesteps=False)
             if keep_best is not None:  # the checkpoint must match the optimisers' state
-                model.policy.load_state_dict(keep_best.last)
+                model.policy.load_state_dict(keep_best.last_weights)
             supervisor.save(finished=not supervisor.interrupted)
         model.logger.close()
     if supervisor.interrupted:

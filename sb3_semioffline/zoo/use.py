@@ -6,23 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch as th
 
+from sb3_semioffline.common.agents import ModelAgent as Agent
+from sb3_semioffline.common.trust import set_trust
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.data.readers.holdings import read_holdings
-from sb3_semioffline.envs.trading import TradingSimulator
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.evaluation.audit import Check, check_decisions, check_features, check_fills
-from sb3_semioffline.evaluation.backtesting import is_picked_late, judge
+from sb3_semioffline.evaluation.backtesting import BacktestOptions, is_picked_late, run_backtest
 from sb3_semioffline.evaluation.orders import Orders, make_orders
 from sb3_semioffline.evaluation.result import Backtest
-from sb3_semioffline.evaluation.strategies import Agent, ensemble
 from sb3_semioffline.evaluation.track import Track
+from sb3_semioffline.market.listings import GRACE_DAYS, last_priced_days
 from sb3_semioffline.market.lookahead import change_future
 from sb3_semioffline.market.spans import parse_date
-from sb3_semioffline.scmdp.policies import AssetPolicy
+from sb3_semioffline.simulation.trading_simulator import TradingSimulator
 from sb3_semioffline.zoo.runs import Run
 from sb3_semioffline.zoo.team import Runs, Team, count_trials, has_ticker, learning_curves, open_runs, span_of
 from sb3_semioffline.zoo.training import make_keep_best, make_model
@@ -62,15 +62,19 @@ def backtest_runs(
         tickers = "all"
     team = Team.assemble(opened, prices, tickers, rules)
     days = span_of(team, start, end)
-    result = judge(
+    result = run_backtest(
         team.simulator,
         team.agents,
         days,
-        in_sample=np.array(days) < team.first_unseen,
-        classical=classical,
-        trials=count_trials(opened),
-        risk_free=risk_free,
-        picked_late=is_picked_late(opened[0].config.env) and team.simulator.market.tickers == opened[0].data["tickers"],
+        team.first_unseen,
+        prices,
+        BacktestOptions(
+            classical=classical,
+            trials=count_trials(opened),
+            risk_free=risk_free,
+            picked_late=is_picked_late(opened[0].config.env)
+            and team.simulator.market.tickers == opened[0].data["tickers"],
+        ),
     )
     words = ["sb3-semioffline", "backtest", *(str(run.path) for run in opened)]
     words += ["--data", str(data)] * isinstance(data, str | Path)
@@ -80,7 +84,7 @@ def backtest_runs(
     result.commands = [*(line for run in opened for line in run.recipe()), shlex.join(words)]
     result.title = ", ".join(team.agents) if len(opened) < 4 else f"An ensemble of {len(opened)} runs"
     result.curves = learning_curves(dict(zip(team.agents, opened, strict=False)))
-    result.warnings += team.notes + [check.text + "." for check in check_features(prices[0]) if not check.passed]
+    result.warnings += team.notes
     return result
 
 
@@ -128,7 +132,14 @@ def orders_for(
 
     shares, cash = read_holdings(holdings, simulator.market.tickers, reading.get("decimal"))
     first = min(team.first_unseen, len(simulator.market.dates) - 1)
-    orders = make_orders(simulator, ensemble(list(team.agents.values())), shares, cash, first)
+    orders = make_orders(
+        simulator,
+        list(team.agents.values()),
+        shares,
+        cash,
+        first,
+        last_priced_days(simulator.market.prices) + GRACE_DAYS < len(simulator.market.dates),
+    )
     if isinstance(simulator, TradingSimulator) and not 0.25 < orders.wealth / simulator.rules.cash < 4:
         notes.append(
             f"This agent sees wealth against a start of {simulator.rules.cash:,.0f}; train with cash set to yours."
@@ -140,8 +151,7 @@ def audit_run(path: str | Path | Run) -> list[Check]:
     """Check a run for look-ahead from the prices to the weights, and reconcile its fills with its wealth."""
     (run,) = open_runs(path)
     prices, model = run.prices, run.model()
-    if isinstance(model.policy, AssetPolicy):  # an agent held at equal weights would pass whatever it saw
-        model.policy.actor.trust.fill_(1)
+    set_trust(model.policy, 1)
     unseen = int(prices.dates.searchsorted(run.data["validation"][1], side="right"))
     first = unseen if len(prices.dates) - unseen > 2 else int(prices.dates.searchsorted(run.data["validation"][0]))
     days = range(first, len(prices.dates))
@@ -172,4 +182,4 @@ def brief_training(run: Run, prices: Prices) -> dict[str, th.Tensor]:
     env_kwargs = run.env_kwargs() | {"data": prices}
     model, keep_best = make_model(config, env_kwargs, "cpu", None), make_keep_best(config, env_kwargs)
     kept = model.learn(min(config.n_timesteps, 32 * config.n_envs), keep_best).policy.state_dict()
-    return kept | {f"last {name}": weights for name, weights in (keep_best.last if keep_best else {}).items()}
+    return kept | {f"last {name}": weights for name, weights in (keep_best.last_weights if keep_best else {}).items()}

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from sb3_semioffline.data.prices import Prices
-from sb3_semioffline.envs.market_env import pick
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.evaluation.value_curves import ValueCurves
 from sb3_semioffline.files import atomic_write
@@ -73,7 +72,7 @@ class Planner:
     def job(self, cell: Cell, seed: int, fold: int, searched: dict[str, Any]) -> Job:
         settings = {name: getattr(cell, name) for name in ("preset", "n_timesteps", "env_kwargs")}
         config = make_config(cell.algo, cell.env, seed=seed, hyperparams=cell.hyperparams | searched, **settings)
-        prices, folds = self._market(MarketSpec(cell.env, **pick(MarketSpec, config.env_kwargs)))
+        prices, folds = self._market(MarketSpec.among(cell.env, config.env_kwargs))
         env_kwargs = config.env_kwargs | folds[fold] | {"data": None, "tickers": prices.tickers, "coverage": 0}
         return Job(replace(config, env_kwargs=env_kwargs, n_threads=1), prices, cell.values)
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from sb3_semioffline.evaluation.backtesting import is_picked_late, judge
-from sb3_semioffline.evaluation.strategies import equal_weight, in_turn
+from sb3_semioffline.evaluation.backtesting import BacktestOptions, is_picked_late, run_backtest
+from sb3_semioffline.evaluation.strategies import in_turn
 from sb3_semioffline.evaluation.track import Track, paper_windows
 from sb3_semioffline.files import to_csv, write_text
+from sb3_semioffline.simulation.passive import equal_weight
 from sb3_semioffline.simulation.simulator import Simulator, Strategy
 from sb3_semioffline.zoo.runs import Run
 from sb3_semioffline.zoo.sweep.spec import Cell
@@ -69,9 +69,15 @@ class Evaluation:
         for row in rows:
             row["sharpe_difference"] = row["sharpe"] - passive["sharpe"]
         if self.report:
-            unseen = np.zeros(len(spans["test"]), dtype=bool)
             picked_late = is_picked_late(self.cell.env)
-            result = judge(simulator, members, spans["test"], unseen, trials=self.trials, picked_late=picked_late)
+            result = run_backtest(
+                simulator,
+                members,
+                spans["test"],
+                starts[0],
+                [simulator.market.prices],
+                BacktestOptions(trials=self.trials, picked_late=picked_late),
+            )
             result.title, result.commands = f"{self.cell.label} on {self.cell.market}", [self.command]
             result.curves = learning_curves(
                 {f"seed {seed}, fold {k}": run for seed, folds in runs.items() for k, run in enumerate(folds)}

@@ -1,0 +1,1 @@
+"""The backtest as one self-contained page."""

@@ -1,0 +1,72 @@
+"""Strategies that need no skill, and the yardstick that skill is measured by."""
+
+import numpy as np
+
+from sb3_semioffline.market.arrays import TINY, positive, total
+from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
+from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
+
+
+def passive_simulator(simulator: Simulator) -> PortfolioSimulator:
+    """The agent's market and rules, for a strategy that thinks in weights whatever the agent's actions are."""
+    return PortfolioSimulator(simulator.market, simulator.rules)
+
+
+def spread(simulator: Simulator, state: State, scores: np.ndarray) -> np.ndarray:
+    """
+    Divide the wealth that is not frozen among the active assets, in proportion to ``scores``.
+
+    What an asset would get above ``max_weight`` goes to the others: first to those with a score, then to the rest.
+    """
+    active = simulator.market.active[state.day]
+    cap = simulator.rules.max_weight
+    frozen = state.steered.weights * ~active
+    weights = np.zeros_like(frozen)
+    left = positive(1 - total(frozen))
+    # Each round caps at least one more asset, or ends.
+    while True:
+        has_room = active & (weights < cap)
+        claims = scores * has_room
+        claims = np.where(total(claims) > 0, claims, has_room)
+        weights = weights + claims * left / (total(claims) + TINY)
+        left = total(positive(weights - cap))
+        if not np.any(left):
+            return frozen + weights
+        weights = np.minimum(weights, cap)
+
+
+def benchmark(simulator: PortfolioSimulator) -> Strategy:
+    """The zero action: equal weights, bought at once and then restored by an eighth a day."""
+    zeros = np.zeros(simulator.action_space.shape)
+    return lambda state: simulator.targets(state, zeros)
+
+
+def equal_weight(simulator: Simulator) -> Strategy:
+    """Equal weights, restored in full every day."""
+    return lambda state: spread(simulator, state, np.ones_like(state.steered.weights))
+
+
+def buy_and_hold(simulator: Simulator) -> Strategy:
+    """Equal weights in the first day's assets, bought once. One whose order lapsed is bought when it can be."""
+
+    def strategy(state: State) -> np.ndarray:
+        account = state.steered
+        # An asset that has no shares because it was delisted is no longer active.
+        unbought = simulator.market.active[state.first_day] & simulator.market.active[state.day] & (account.shares == 0)
+        cash = positive(1 - total(account.weights))
+        return account.weights + unbought * cash / max(unbought.sum(), 1)
+
+    return strategy
+
+
+def saved_costs(agent_costs: np.ndarray, benchmark_costs: np.ndarray) -> np.ndarray:
+    """
+    The part of each day's costs of the benchmark that the agent avoided; zero unless it paid less in all.
+
+    Anyone can save commission by trading less, and reliably so. Added back to the benchmark's returns, the
+    saving is no longer evidence of skill, while costs above the benchmark's still count against the agent.
+
+    :param agent_costs: Each day's costs as a share of wealth, as are ``benchmark_costs``
+    """
+    saved = max(benchmark_costs.sum() - agent_costs.sum(), 0.0)
+    return benchmark_costs * (saved / (benchmark_costs.sum() + TINY))
