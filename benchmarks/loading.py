@@ -11,11 +11,14 @@ import pandas as pd
 
 from sb3_semioffline.data.sources import load_prices
 
+DAYS_A_YEAR = 252
+
 
 def write_files(folder: Path, n_assets: int, n_days: int) -> None:
+    """Write the same random walks as long.csv, with whole bars, and as wide.csv, with closes alone."""
     rng = np.random.default_rng(0)
     shape = (n_days, n_assets)
-    dates = pd.bdate_range("2004-01-01", periods=n_days, name="date").strftime("%Y-%m-%d")
+    dates = pd.bdate_range(end="2023-12-29", periods=n_days, name="date").strftime("%Y-%m-%d")
     tickers = pd.Index([f"S{i:03d}" for i in range(n_assets)], name="ticker")
     close = 100 * np.exp(rng.normal(3e-4, 0.015, shape).cumsum(0))
     opens = close * np.exp(rng.normal(0, 0.005, shape))
@@ -52,12 +55,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     with TemporaryDirectory() as folder:
-        write_files(Path(folder), args.assets, 252 * args.years)
+        write_files(Path(folder), args.assets, DAYS_A_YEAR * args.years)
         print("layout      MB   ours (s)   pandas (s)   ratio")
         for layout, peer in {"long": pandas_long, "wide": pandas_wide}.items():
             path = Path(folder, f"{layout}.csv")
-            times = [[cpu_seconds(read, path) for read in (load_prices, peer)] for _ in range(args.repeats)]
-            ours, theirs = np.min(times, axis=0)
+            ours = min(cpu_seconds(load_prices, path) for _ in range(args.repeats))
+            theirs = min(cpu_seconds(peer, path) for _ in range(args.repeats))
             size = path.stat().st_size / 1e6
             print(f"{layout:6} {size:7.0f} {ours:10.2f} {theirs:12.2f} {ours / theirs:7.2f}")
 

@@ -73,6 +73,7 @@ def test_decimal_settles_a_doubtful_number(tmp_path):
         ("ticker,shares\nAAPL,40%\ncash,60%", "AAPL is '40%'"),
         ("ticker,shares\nAAPL,1\naapl,2\ncash,5", "more than one row for AAPL"),
         ("ticker,shares\nAAPL,1,200\ncash,5", "AAPL has too many cells"),
+        ("ticker,shares\n\x1b[32mAAPL,7\ncash,5", "control characters"),
         ("ticker,shares\n,7\ncash,5", "7 shares with no ticker"),
     ],
 )

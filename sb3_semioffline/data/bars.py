@@ -7,6 +7,7 @@ import pandas as pd
 
 from sb3_semioffline.data.moves import WILD, beyond, moves_of, previous_closes
 from sb3_semioffline.data.options import listing
+from sb3_semioffline.data.prices import name_cells
 
 ROUNDING = 1.002  # how far a close may lie outside its day's range
 AUCTION = 1.02  # how far an open may: an opening auction can print a little outside it
@@ -65,11 +66,11 @@ def _without_wild_opens(opens: pd.DataFrame, close: pd.DataFrame, notes: list[st
     """An open far from the closes on both sides is a spike, even if the day's high or low repeats the error."""
     wild = beyond(opens.to_numpy() / close.to_numpy(), WILD)
     if wild.any():
-        wild &= ~(np.abs(np.log(opens.to_numpy() / previous_closes(close))) <= np.log(WILD))
+        before = previous_closes(close)
+        wild &= beyond(opens.to_numpy() / before, WILD) | np.isnan(before)
     if not wild.any():
         return opens
-    found = [f"{close.columns[asset]} on {close.index[day]:%Y-%m-%d}" for day, asset in np.argwhere(wild)]
-    notes.append(f"Left out wild opens; those days fill at the close: {listing(found, 8)}")
+    notes.append(f"Left out wild opens; those days fill at the close: {listing(name_cells(close, wild), 8)}")
     return opens.mask(wild)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sb3_semioffline.data.bars import clean_bars, clean_volume
 from sb3_semioffline.data.options import listing
-from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.prices import Prices, name_cells
 from sb3_semioffline.data.readers.blocks import CLOSES, EXTRA
 from sb3_semioffline.data.spikes import find_spikes
 from sb3_semioffline.data.weekends import find_padding
@@ -18,10 +18,6 @@ Tables = Mapping[str, pd.DataFrame]
 
 FEWEST_DAYS_TO_JUDGE = 20  # fewer rows say too little about their spacing
 WEEK = 7
-
-
-def _name_cells(table: pd.DataFrame, where: np.ndarray) -> list[str]:
-    return [f"{table.columns[asset]} on {table.index[day]:%Y-%m-%d}" for day, asset in np.argwhere(where)]
 
 
 def _final_zeros(tables: Tables) -> np.ndarray | None:
@@ -99,7 +95,7 @@ def _false_closes(close: pd.DataFrame, raw: pd.DataFrame, notes: list[str]) -> n
     for table in [close] if raw is close else [close, raw]:
         spikes |= find_spikes(table.mask(padding) if padding.any() else table)
     if spikes.any():
-        notes.append(f"Left out spikes, where the price leaps and comes back: {listing(_name_cells(close, spikes), 8)}")
+        notes.append(f"Left out spikes, where the price leaps and comes back: {listing(name_cells(close, spikes), 8)}")
     return padding | spikes
 
 
@@ -107,7 +103,7 @@ def _with_total_losses(prices: Prices, final_zeros: np.ndarray) -> Prices:
     """End each asset that went to 0 with one close of 0."""
     first_zeros = final_zeros & (final_zeros.cumsum(axis=0) == 1)
     prices = replace(prices, close=prices.close.mask(first_zeros, 0), raw_close=prices.raw_close.mask(first_zeros, 0))
-    lost = listing(_name_cells(prices.close, first_zeros))
+    lost = listing(name_cells(prices.close, first_zeros))
     return prices.noting(f"Took a last close of 0 as a total loss; empty it if the price is only unknown: {lost}")
 
 

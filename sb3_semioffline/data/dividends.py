@@ -11,6 +11,7 @@ from sb3_semioffline.data.weekends import is_coin
 
 YEAR = 252  # trading days, in which a stock that pays dividends has paid one
 MOST = 0.9
+SAMPLE_ASSETS = 30  # enough to judge a whole file by
 SINGLE_PRECISION = 2e-7  # Yahoo writes 125.07 as 125.069999695
 
 
@@ -56,9 +57,10 @@ def dividend_notes(prices: Prices, adjusted: Collection[str]) -> list[str]:
         return [f"The closes of {listing(ignored, 5)} leave out their dividends, {advice}"] if ignored else []
 
     closes = prices.raw_close.to_numpy()
-    plain = {ticker: asset for asset, ticker in enumerate(prices.tickers) if ticker not in adjusted}
-    quoted = [ticker for ticker, asset in plain.items() if _looks_quoted(prices, closes[:, asset])]
+    plain = [asset for asset, ticker in enumerate(prices.tickers) if ticker not in adjusted]
+    sample = plain[:: len(plain) // SAMPLE_ASSETS + 1]
+    quoted = [prices.tickers[asset] for asset in sample if _looks_quoted(prices, closes[:, asset])]
     # An adjusted file has whole cents too, but only for the few stocks that pay nothing.
-    if len(quoted) > len(plain) / 2:
-        return [f"The closes of {listing(quoted, 5)} look like quoted prices without dividends, {advice}"]
+    if len(quoted) > len(sample) / 2:
+        return [f"Closes such as {quoted[0]}'s look like quoted prices without dividends, {advice}"]
     return []

@@ -7,8 +7,8 @@ from enum import Enum, auto
 import numpy as np
 import pandas as pd
 
-from sb3_semioffline.data.listings import Listing
-from sb3_semioffline.data.moves import COLLAPSE, WILD, beyond, moves_of
+from sb3_semioffline.data.asset_days import AssetDays
+from sb3_semioffline.data.moves import COLLAPSE, SPIKE, WILD, beyond, moves_of
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.data.readers.columns import SPLIT_NAMES, is_named
 from sb3_semioffline.data.splits import shows_stated_split, split_ratio
@@ -52,19 +52,19 @@ class Jump:
         return f"{self.ticker} {self.move - 1:+.1%} on {self.date:%Y-%m-%d}"
 
 
-def _impossibility(listing: Listing, day: int) -> Kind | None:
+def _impossibility(asset: AssetDays, day: int) -> Kind | None:
     """Why a move cannot be real, if it cannot."""
-    move = listing.move(day)
-    if 1 / WILD <= move <= WILD or listing.is_failure(day):
+    move = asset.move(day)
+    if not beyond(move, WILD) or asset.is_failure(day):
         return None
     # In these two cases nothing shows that the earlier price belongs to this asset.
-    if listing.follows_long_gap(day):
+    if asset.follows_long_gap(day):
         return Kind.REUSED_TICKER
     if day == 1:
         return Kind.WILD_FIRST_CLOSE
     if 1 / COLLAPSE <= move < 1:
         return None
-    return Kind.WILD_LAST_CLOSE if listing.is_last(day) else Kind.IMPOSSIBLE
+    return Kind.WILD_LAST_CLOSE if asset.is_last(day) else Kind.IMPOSSIBLE
 
 
 def _is_market_wide(moves: np.ndarray) -> bool:
@@ -73,20 +73,28 @@ def _is_market_wide(moves: np.ndarray) -> bool:
     return bool(n_large >= FEWEST_IN_A_CRASH and n_large > np.isfinite(moves).sum() / 2)
 
 
-def _classify(listing: Listing, day: int, is_adjusted: bool, is_market_wide: bool) -> tuple[Kind | None, float | None]:
+def _is_worth_a_note(asset: AssetDays, day: int, is_adjusted: bool) -> bool:
+    """Coins leap often, and adjusted closes are less in doubt, so their moves must be larger."""
+    if asset.is_coin:
+        return bool(beyond(asset.move(day), WILD))
+    return bool(beyond(asset.move(day), SPIKE if is_adjusted else LARGE))
+
+
+def _classify(asset: AssetDays, day: int, is_adjusted: bool, is_market_wide: bool) -> tuple[Kind | None, float | None]:
     """A large move's kind, or None if it is not worth a word; and the ratio of a split that would explain it."""
-    impossibility = _impossibility(listing, day)
+    impossibility = _impossibility(asset, day)
     if is_market_wide and not impossibility:
         return None, None
-    ratio = split_ratio(listing, day)
-    if listing.follows_long_gap(day):  # any move can then happen to be near a split's ratio
+    ratio = split_ratio(asset, day)
+    if asset.follows_long_gap(day):  # any move can then happen to be near a split's ratio
         return impossibility or Kind.REOPENING, ratio
     if ratio and not is_adjusted and impossibility in (None, Kind.IMPOSSIBLE):
         return Kind.SPLIT, ratio
     if impossibility:
         return impossibility, ratio
-    is_ordinary = (is_adjusted or listing.is_coin) and 1 / WILD <= listing.move(day) <= WILD
-    return (None if is_ordinary and not ratio else Kind.REAL), ratio
+    if ratio or _is_worth_a_note(asset, day, is_adjusted):
+        return Kind.REAL, ratio
+    return None, None
 
 
 def _wild_last_raw_closes(prices: Prices) -> Iterator[Jump]:
@@ -95,13 +103,13 @@ def _wild_last_raw_closes(prices: Prices) -> Iterator[Jump]:
         return
     all_closes = prices.close.to_numpy()
     all_raw_closes = prices.raw_close.to_numpy()
-    for asset, ticker in enumerate(prices.tickers):
-        rows = np.flatnonzero(all_closes[:, asset] > 0)[-2:]
+    for column, ticker in enumerate(prices.tickers):
+        rows = np.flatnonzero(all_closes[:, column] > 0)[-2:]
         if len(rows) < 2:
             continue
         before, last = rows
-        move = all_closes[last, asset] / all_closes[before, asset]
-        raw_move = all_raw_closes[last, asset] / all_raw_closes[before, asset]
+        move = all_closes[last, column] / all_closes[before, column]
+        raw_move = all_raw_closes[last, column] / all_raw_closes[before, column]
         # A real split moves only the raw close too, so the limit is the widest.
         if beyond(raw_move, COLLAPSE) and not beyond(move, LARGE):
             yield Jump(ticker, prices.dates[before], prices.dates[last], raw_move, Kind.WILD_LAST_CLOSE)
@@ -121,17 +129,17 @@ def find_jumps(prices: Prices, adjusted: Collection[str]) -> Iterator[Jump]:
     # Vendors write 0 or 1 on a day with no split.
     to_examine = large if stated is None else large | ((stated > 0) & (stated != 1) & ~np.isnan(moves))
 
-    for asset in np.flatnonzero(to_examine.any(axis=0)):
-        listing = Listing.of(prices, int(asset))
-        for row in np.flatnonzero(to_examine[:, asset]):
-            day = int(listing.rows.searchsorted(row))
+    for column in np.flatnonzero(to_examine.any(axis=0)):
+        asset = AssetDays.of(prices, int(column))
+        for row in np.flatnonzero(to_examine[:, column]):
+            day = int(asset.rows.searchsorted(row))
             kind: Kind | None = None
             ratio = None
-            if stated is not None and shows_stated_split(listing.move(day), stated[row, asset]):
+            if stated is not None and shows_stated_split(asset.move(day), stated[row, column]):
                 kind = Kind.STATED_SPLIT
-                ratio = float(stated[row, asset])
-            elif large[row, asset]:
-                kind, ratio = _classify(listing, day, listing.ticker in adjusted, _is_market_wide(moves[row]))
+                ratio = float(stated[row, column])
+            elif large[row, column]:
+                kind, ratio = _classify(asset, day, asset.ticker in adjusted, _is_market_wide(moves[row]))
             if kind:
-                yield Jump(listing.ticker, listing.dates[day - 1], listing.dates[day], listing.move(day), kind, ratio)
+                yield Jump(asset.ticker, asset.dates[day - 1], asset.dates[day], asset.move(day), kind, ratio)
     yield from _wild_last_raw_closes(prices)

@@ -28,6 +28,6 @@ def moves_of(close: pd.DataFrame) -> np.ndarray:
     return np.divide(close.to_numpy(), previous, out=previous)
 
 
-def beyond(moves: np.ndarray, factor: float) -> np.ndarray:
+def beyond(moves: np.ndarray | float, factor: float) -> np.ndarray:
     """Which moves are a rise or a fall by more than the factor."""
-    return (moves > factor) | (moves < 1 / factor)
+    return np.greater(moves, factor) | np.less(moves, 1 / factor)

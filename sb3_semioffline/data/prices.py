@@ -26,6 +26,11 @@ def ticker_key(ticker: str) -> str:
     return numeric["code"] + (numeric["exchange"] or "") if numeric else key
 
 
+def name_cells(table: pd.DataFrame, where: np.ndarray) -> list[str]:
+    """The cells of a table of days x tickers at which ``where`` is true, as "AAPL on 2020-12-31"."""
+    return [f"{table.columns[asset]} on {table.index[day]:%Y-%m-%d}" for day, asset in np.argwhere(where)]
+
+
 @dataclass(frozen=True, eq=False)
 class Prices:
     """
@@ -58,7 +63,7 @@ class Prices:
 
     @property
     def tickers(self) -> list[str]:
-        return list(self.close.columns)
+        return self.close.columns.tolist()
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The fields that are present, by name."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sb3_semioffline.data.listings import Listing
+from sb3_semioffline.data.asset_days import AssetDays
 
 THREE_FOR_TWO = 1.5
 SIZES = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100, 200, 1000)
@@ -53,32 +53,32 @@ def _is_round_trip(closes: np.ndarray, day: int) -> bool:
     return day + 1 < len(closes) and abs(math.log(closes[day + 1] / closes[day - 1])) < half_step
 
 
-def split_ratio(listing: Listing, day: int) -> float | None:
+def split_ratio(asset: AssetDays, day: int) -> float | None:
     """The ratio of the split that explains an asset's move on a day, or None if the move looks real."""
-    if listing.is_failure(day) or _is_round_trip(listing.closes, day):
+    if asset.is_failure(day) or _is_round_trip(asset.closes, day):
         return None
     past = slice(max(day - 1 - WINDOW, 0), day)
-    past_moves = np.abs(np.diff(np.log(listing.closes[past])))
+    past_moves = np.abs(np.diff(np.log(asset.closes[past])))
     usual_move = float(np.median(past_moves)) if len(past_moves) else 0.0
-    step = math.log(listing.move(day))
+    step = math.log(asset.move(day))
     if abs(step) < UNUSUAL * usual_move:
         return None
     if len(past_moves) == WINDOW and not past_moves.any():
         return None  # a stale quote is catching up
 
     # A split takes effect overnight, so it shows best in the open.
-    has_open = not np.isnan(listing.opens[day])
-    overnight = math.log(listing.opens[day] / listing.closes[day - 1]) if has_open else step
+    has_open = not np.isnan(asset.opens[day])
+    overnight = math.log(asset.opens[day] / asset.closes[day - 1]) if has_open else step
     if abs(overnight) < abs(step) / 2:
         return None
     ratio = float(RATIOS[np.abs(np.log(RATIOS) + overnight).argmin()])
-    if listing.is_coin and COIN_REAL_RATIOS[0] < ratio < COIN_REAL_RATIOS[1]:
+    if asset.is_coin and COIN_REAL_RATIOS[0] < ratio < COIN_REAL_RATIOS[1]:
         return None
 
-    past_volumes = listing.volumes[past][listing.volumes[past] > 0]
-    has_volume = len(past_volumes) > 0 and not np.isnan(listing.volumes[day])
+    past_volumes = asset.volumes[past][asset.volumes[past] > 0]
+    has_volume = len(past_volumes) > 0 and not np.isnan(asset.volumes[day])
     if has_volume:
-        surge = listing.volumes[day] / np.median(past_volumes) / max(ratio, 1)
+        surge = asset.volumes[day] / np.median(past_volumes) / max(ratio, 1)
         if surge > (NEWS_VOLUME_THREE_FOR_TWO if ratio == THREE_FOR_TWO else NEWS_VOLUME):
             return None
 
@@ -88,4 +88,4 @@ def split_ratio(listing: Listing, day: int) -> float | None:
     if has_evidence:
         miss = min(miss, abs(math.log(ratio) + overnight))
     # A coin never closes, so its open and volume say nothing of a night.
-    return ratio if miss <= _tolerance(ratio, usual_move, has_evidence and not listing.is_coin) else None
+    return ratio if miss <= _tolerance(ratio, usual_move, has_evidence and not asset.is_coin) else None

@@ -44,6 +44,8 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[object]]:
 
     Pandas gives an empty row the position -1, so an empty text is added as the last cell.
     """
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.codes.to_numpy(), [*column.cat.categories.tolist(), ""]
     codes, cells = pd.factorize(column)
     return codes, [*cells.tolist(), ""]
 

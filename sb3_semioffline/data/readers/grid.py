@@ -21,8 +21,9 @@ def _spellings(blocks: Sequence[Block]) -> list[str]:
     counts: Counter[str] = Counter()
     for block in blocks:
         codes = block.ticker_codes
-        if codes.ndim == 1:  # in a long table, an undated "Total" below the tickers is not one of them
-            codes = codes[(~np.isnat(block.days)).take(block.day_codes)]
+        dated = (~np.isnat(block.days)).take(block.day_codes)
+        if codes.ndim == 1 and not dated.all():  # a "Total" below a long table's tickers is not one of them
+            codes = codes[dated]
         rows = np.bincount(codes[codes >= 0], minlength=len(block.tickers))
         for ticker, count in zip(block.tickers, rows.tolist(), strict=True):
             counts[ticker] += count

@@ -207,10 +207,10 @@ def find_header(table: Table, spelling: Spelling) -> Header:
     if not rows:
         return Header(start, date, [""] * table.width)
 
-    # A row of currencies can stand below both a row of fields and a row of tickers.
-    levels = rows[:-1] if len(rows) > 2 and _is_units(_without(rows[-1], date)) else rows
     if len(rows) > 1 and "close" not in spelling.columns:
-        both = _two_levels(rows, date) or _two_levels(levels, date)
+        both = _two_levels(rows, date)
+        if both is None and len(rows) > 2 and _is_units(_without(rows[-1], date)):
+            both = _two_levels(rows[:-1], date)  # a row of currencies stands below the two
         if both:
             names, tickers = both
             return Header(start, date, names, tickers, _currencies(above, [names, tickers], date))

@@ -61,6 +61,8 @@ def _read_rows(layout: _Layout, decimal: str | None) -> list[tuple[str, float]]:
             continue
         if not name:
             raise UserError(f"{source} has {amount:g} shares with no ticker")
+        if not name.isprintable():  # it would match no ticker, and the asset would be bought again
+            raise UserError(f"{source}: the ticker {name!r} has control characters; remove them")
         if any(is_number(str(rows[i].iloc[n])) for i in spare_columns):
             raise UserError(f"{source}: the row of {name} has too many cells; write 1,200 as 1200")
         cell = rows[layout.shares].iloc[n]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -21,6 +22,7 @@ LIMITS = {"bytes": 2**30, "rows": 20_000_000, "columns": 60_000, "assets": 10_00
 ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 SEPARATORS = "\t;|,"  # on a tie the first wins, as commas also occur within numbers
 EMPTY_CELLS = ["", "null", "NaN", "nan", "N/A", "#N/A"]  # the commonest, which then keep a column numeric
+NUMBER_TO_PANDAS = re.compile(r"[-+]?([\d.,]*(e[-+]?\d+)?|inf|infinity|nan)|true|false", re.IGNORECASE)
 
 HEAD_ROWS = 60  # the header is looked for in this many rows
 HEAD_CELLS = 4000  # or, in a wide table, in this many cells
@@ -175,10 +177,16 @@ class TextTable(Table):
         self._check_last_row()
         return rows, decimal or self._decimal_of_all(rows, text)
 
+    def _text_type(self, start: int, column: int) -> str:
+        """A category is the fastest to read, but where all cells look like numbers pandas makes 5930 of 005930."""
+        has_text = any(not NUMBER_TO_PANDAS.fullmatch(row[column]) for row in self.head[start:])
+        return "category" if has_text else "object"
+
     def _read_rows(self, start: int, text: Collection[int], decimal: str | None) -> pd.DataFrame:
         columns = range(self.width)
-        # Until the decimal mark is known, every column stays text. Not "category", which makes 5930 of 005930.
-        types = dict.fromkeys(text if decimal else columns, object)
+        types = {i: self._text_type(start, i) for i in text}
+        if decimal is None:  # numbers cannot be parsed yet
+            types = dict.fromkeys(columns, "object") | types
         # Pandas miscounts the rows to skip where lines end in a bare return, as on old Macs; Python translates them.
         stream = io.TextIOWrapper(self.opener(), self.encoding) if self.bare_returns else self.opener()
         try:

@@ -15,7 +15,7 @@ TURMOIL = 1.8  # nearly a halving or a doubling
 
 
 @dataclass(frozen=True)
-class Listing:
+class AssetDays:
     """
     Arrays over the days on which an asset has a positive close. A ``day`` is a position among these.
 
@@ -35,8 +35,8 @@ class Listing:
     has_ended: bool
 
     @classmethod
-    def of(cls, prices: Prices, asset: int) -> "Listing":
-        """The listing of the ticker at position ``asset``."""
+    def of(cls, prices: Prices, asset: int) -> "AssetDays":
+        """The days of the ticker at position ``asset``."""
         all_closes = prices.close.iloc[:, asset].to_numpy()
         rows = np.flatnonzero(all_closes > 0)
 
@@ -67,7 +67,7 @@ class Listing:
 
     def is_failure(self, day: int) -> bool:
         """
-        Whether a fall on this day looks like a failure: it ends the listing, or the days around it are in turmoil.
+        Whether a fall on this day looks like a failure: it is the asset's last, or the days around it are in turmoil.
 
         A split or a change of unit is one step between calm days.
         """
