@@ -11,21 +11,26 @@ COLLAPSE = 25  # -96%. Failures lose 90% in a day, and pounds in place of pence 
 NEARBY = 10  # the priced days within which a spike comes back, and a failure shows
 
 
+def _filled(close: pd.DataFrame) -> np.ndarray:
+    """The closes, carried through their gaps. Looking for a gap is much quicker than filling none."""
+    values = close.to_numpy()
+    return close.ffill().to_numpy() if np.isnan(values).any() else values
+
+
 def previous_closes(close: pd.DataFrame) -> np.ndarray:
     """For each day, each asset's latest close before it; NaN where there is none."""
-    values = close.to_numpy()
-    if np.isnan(values).any():
-        values = close.ffill().to_numpy()
-    previous = np.empty_like(values)
-    previous[:1] = np.nan
-    previous[1:] = values[:-1]
+    previous = np.full_like(close.to_numpy(), np.nan)
+    previous[1:] = _filled(close)[:-1]
     return previous
 
 
 def moves_of(close: pd.DataFrame) -> np.ndarray:
     """Each close as a multiple of the asset's previous one."""
-    previous = previous_closes(close)
-    return np.divide(close.to_numpy(), previous, out=previous)
+    values = close.to_numpy()
+    moves = np.empty_like(values)
+    moves[:1] = np.nan
+    np.divide(values[1:], _filled(close)[:-1], out=moves[1:])
+    return moves
 
 
 def beyond(moves: np.ndarray | float, factor: float) -> np.ndarray:

@@ -119,7 +119,7 @@ def marks_by_row(cell_marks: Iterable[str | None], codes: np.ndarray) -> Marks:
 def read_numbers(column: pd.Series, decimal: str) -> Numbers:
     """Read a column of numbers, text or both, in which ``decimal`` is the decimal mark."""
     if column.dtype.kind in "fiu":
-        return Numbers(column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool), {})
+        return Numbers(column.to_numpy(np.float64), np.zeros(len(column), bool), {})
     codes, cells = distinct(column)
     values, marks = zip(*(_read_cell(cell, decimal) for cell in cells), strict=True)
     unreadable = np.array([value is None for value in values])

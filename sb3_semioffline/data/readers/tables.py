@@ -135,6 +135,8 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 
 def _even_rows(lines: list[str], separator: str) -> int:
     """The longest run of rows that a separator splits into the same number of cells, two or more."""
+    if not any(separator in line for line in lines):
+        return 0
     widths = (len(row) for row in _split(lines, separator) if any(map(str.isalnum, "".join(row))))
     return max((len(list(run)) for width, run in groupby(widths) if width > 1), default=0)
 
