@@ -15,6 +15,7 @@ import pandas as pd
 
 from sb3_semioffline.data.options import option
 from sb3_semioffline.data.readers.cells import tidy
+from sb3_semioffline.data.readers.dates import ISO_DATE
 from sb3_semioffline.data.readers.numbers import find_decimal
 from sb3_semioffline.errors import UserError
 
@@ -189,6 +190,9 @@ class TextTable(Table):
         types = {i: self._text_type(start, i) for i in text}
         if decimal is None:  # numbers cannot be parsed yet
             types = dict.fromkeys(columns, "object") | types
+        # A ticker may be spelt like an empty cell. Where only dates are text, one list for all columns is quicker.
+        only_dates = all(ISO_DATE.fullmatch(row[i]) for row in self.head[start:] for i in text)
+        empty_cells = EMPTY_CELLS if only_dates else {i: EMPTY_CELLS for i in columns if i not in text}
         # Pandas miscounts the rows to skip where lines end in a bare return, as on old Macs; Python translates them.
         stream = io.TextIOWrapper(self.opener(), self.encoding) if self.bare_returns else self.opener()
         try:
@@ -205,7 +209,7 @@ class TextTable(Table):
                     decimal=decimal or ".",
                     dtype=types,
                     keep_default_na=False,  # NA is a ticker
-                    na_values={i: EMPTY_CELLS for i in columns if i not in text},
+                    na_values=empty_cells,
                 )
         except UnicodeError as error:
             raise UserError(f"{self.source} changes its encoding midway; save it as CSV in UTF-8") from error
