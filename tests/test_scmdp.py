@@ -6,9 +6,10 @@ import pytest
 import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import DictReplayBuffer
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.policies import ContinuousCritic
+from stable_baselines3.sac.policies import Actor
 
-from sb3_semioffline import SCMDPSAC, UserError, backtest, make_vec_env, synthetic_prices
+from sb3_semioffline import SCMDPSAC, UserError, backtest, backtest_runs, make_vec_env, synthetic_prices, train
 from sb3_semioffline.common.expert import expert_picks
 from sb3_semioffline.common.inputs import covariance, make_inputs, sub_universe
 from sb3_semioffline.common.state_learners import StateLearners, kl_divergence, sample
@@ -37,7 +38,7 @@ def test_each_loss_reaches_the_parameters_that_the_paper_says(model):
     model.policy.zero_grad()
     learners, batch = model.policy.features_extractor, model.sample(32)
     state = learners.encode(batch.inputs)
-    losses = learners.losses(state, batch.inputs, batch.obs, batch.tomorrow)
+    losses = learners.losses(state, batch.inputs, batch.next_inputs.observation["indicators"])
     for name in ("ns", "stnr"):
         assert reached(model, losses[f"{name}_l2"]) == {f"{name}.posterior", f"{name}.decoder"}
         assert reached(model, losses[f"{name}_kl"]) == {f"{name}.posterior", f"{name}.prior"}
@@ -48,7 +49,7 @@ def test_in_an_update_the_actors_loss_moves_the_actor_alone(prices, monkeypatch)
     def update(actor_weight):
         model = trained(prices, steps=96, policy_delay=1)  # still warming up
         loss = model.actor_loss
-        monkeypatch.setattr(model, "actor_loss", lambda *args: (actor_weight * loss(*args)[0], None))
+        monkeypatch.setattr(model, "actor_loss", lambda *args: tuple(actor_weight * part for part in loss(*args)))
         model.train(1)
         return model.policy.state_dict()
 
@@ -70,7 +71,7 @@ def test_densities_match_torch(model):
 
     inputs = model.sample(4).inputs
     state = model.policy.features_extractor.encode(inputs)
-    mu, log_sigma = model.actor._gaussian(state, inputs.present)
+    mu, log_sigma = model.actor.gaussian(state, inputs.present)
     rows, log_prob = model.actor.action_log_prob(state, inputs.present)
     squashed = th.distributions.TransformedDistribution(normal(mu, log_sigma.exp()), th.distributions.TanhTransform())
     each = squashed.log_prob(th.cat([rows[..., 0], rows[:, 0, 1:]], 1))
@@ -82,9 +83,9 @@ def test_the_learners_are_alive():
     close = (1 + close.pct_change().fillna(0) * np.linspace(0.4, 1.6, 8)).cumprod()  # unequal volatilities
     model = trained(close, 1000, learner_delay=1, learning_rate=1e-3, ns_learning_rate=0.01, stnr_learning_rate=0.01)
     learners, batch = model.policy.features_extractor, model.sample(256)
-    inputs, offset = batch.inputs, batch.tomorrow - batch.obs["indicators"]
+    inputs, offset = batch.inputs, batch.next_inputs.observation["indicators"] - batch.inputs.observation["indicators"]
     cases = [
-        (learners.ns, learners.ns.infer(inputs), covariance(batch.obs) / inputs.level),
+        (learners.ns, learners.ns.infer(inputs), covariance(inputs.observation) / inputs.mean_variance),
         (learners.stnr, learners.stnr.infer(inputs, offset), offset),
     ]
     for learner, posterior, target in cases:
@@ -96,9 +97,9 @@ def test_the_learners_are_alive():
 
 
 def test_both_forms_of_covariance_give_the_same_inputs(model):
-    obs = model.sample(8).obs
+    obs = model.sample(8).inputs.observation
     full = {"indicators": obs["indicators"], "account": obs["account"], "covariance": covariance(obs)}
-    for ours, theirs in zip(make_inputs(obs), make_inputs(full), strict=True):
+    for ours, theirs in zip(make_inputs(obs)[1:], make_inputs(full)[1:], strict=True):
         assert th.allclose(ours, theirs, atol=1e-4)
     assets = th.tensor([4, 0, 3])
     assert th.allclose(covariance(sub_universe(obs, assets)), sub_universe(full, assets)["covariance"], atol=1e-6)
@@ -108,9 +109,10 @@ def test_both_forms_of_covariance_give_the_same_inputs(model):
 def test_masking_zeroes_half_of_the_assets_in_updates_only(prices):
     model = trained(prices, mask_ratio=0.5)
     batch = model.sample(16)
-    masked = ~batch.inputs.tech.any(-1)
-    assert (masked.sum(1) == 3).all() and len(masked.unique(dim=0)) > 1
-    assert batch.next_inputs.tech.any(-1).all() and batch.obs["indicators"].any(-1).all()
+    for inputs in (batch.inputs, batch.next_inputs):  # values diverge if only today is masked
+        masked = ~inputs.tech.any(-1)
+        assert (masked.sum(1) == 3).all() and len(masked.unique(dim=0)) > 1
+        assert inputs.observation["indicators"].any(-1).all()
     obs = model.env.reset()
     assert np.array_equal(*(model.predict(obs, deterministic=True)[0] for _ in range(2)))
 
@@ -193,15 +195,6 @@ def test_an_ablation_passes_the_raw_input(prices, switch, gone):
     assert th.equal(learners.encode(inputs)[..., start : start + raw.shape[-1]], raw)
 
 
-def test_changed_observations_never_meet_the_market_lookup(prices):
-    normalised = VecNormalize(make_vec_env("Portfolio-v0", 4, data=prices))
-    assert type(SCMDPSAC("MultiInputPolicy", normalised).learn(120).replay_buffer) is DictReplayBuffer
-    env = gym.make("Portfolio-v0", data=prices)
-    env = gym.wrappers.TransformObservation(env, lambda obs: obs | {"indicators": -obs["indicators"]}, None)
-    with pytest.raises(UserError, match="DictReplayBuffer"):
-        SCMDPSAC("MultiInputPolicy", env).learn(10)
-
-
 def test_the_extractor_serves_other_algorithms(prices):
     policy_kwargs = {"features_extractor_class": StateLearners}
     model = PPO(
@@ -216,3 +209,63 @@ def test_with_share_actions_the_expert_sells_only_what_it_bought(prices):
     picks = np.eye(6)[action.argmax(1)]
     assert np.array_equal(action[0], picks[0]) and ((action == 1).sum(1) == 1).all()
     assert np.array_equal(action[1:] == -1, (picks[:-1] > picks[1:]) | ((action[:-1] == -1) & (action[1:] == -1)))
+
+
+def paper_model(prices, **settings):
+    env = make_vec_env("Portfolio-v0", data=prices, **PAPER)
+    return SCMDPSAC("PaperPolicy", env, seed=0, learning_starts=0, policy_kwargs={"net_arch": [32]}, **settings)
+
+
+def test_the_papers_policy_is_sb3s_networks_on_the_concatenated_state(prices):
+    model = paper_model(prices).learn(10)
+    assert type(model.actor.net) is Actor and type(model.critic.net) is ContinuousCritic
+    assert model.target_entropy == -6
+
+    observation, _ = model.policy.obs_to_tensor(model.env.reset())
+    learners = model.policy.features_extractor
+    assert th.equal(learners.prepare(observation).tech, observation["indicators"])  # not centred
+    action = model.policy(observation, deterministic=True)
+    assert th.equal(action, model.actor.net(learners(observation), deterministic=True))
+
+    model.policy.zero_grad()
+    batch = model.sample(8)
+    assert reached(model, model.critic_loss(batch, model.policy.encode(batch.inputs))) == {
+        "critic",
+        "ns.prior",
+        "stnr.prior",
+    }
+
+
+def test_the_papers_targets_read_a_slow_copy_of_the_learners(prices):
+    model = paper_model(prices, tau=0.25).learn(10)
+    live = model.policy.features_extractor.stnr.prior.net[0].weight
+    target = model.policy.extractor_target.stnr.prior.net[0].weight
+    before = target.clone()
+    model.train(1)
+    assert th.allclose(target, 0.75 * before + 0.25 * live) and not th.allclose(target, live)
+
+    inputs = model.sample(4).next_inputs
+    state = model.policy.encode(inputs)
+    assert not th.allclose(model.policy.target_state(inputs, state), state)
+
+
+def test_the_paper_preset_trades_and_tells_assets_apart(prices, tmp_path):
+    hyperparams = {"train_freq": 20, "buffer_size": 1000}
+    settings = {"n_timesteps": 20, "env_kwargs": {"data": prices}, "hyperparams": hyperparams}
+    run = train("scmdp_sac", "Portfolio-v0", preset="paper", seed=0, folder=tmp_path, **settings)
+    result = backtest_runs(run, classical=False)
+    assert len(result.trades) > 20 and result.weights.iloc[-1, :-1].std() > 0.05
+
+
+def test_values_beyond_what_the_rewards_allow_stop_the_run_while_still_finite(prices):
+    model = trained(prices, 200, learning_rate=1e-4)
+    limit = model.value_limit()
+    largest_reward = model.replay_buffer.columns(slice(200)).rewards.abs().max().item()
+    assert 0.5 * largest_reward < limit * (1 - model.gamma) < largest_reward + 1
+    model.train(100)
+
+    for critic in (model.critic, model.critic_target):
+        critic.position.b2.data[..., 0] += 5 * limit
+    with pytest.raises(UserError, match=r"diverged by step 200: its critics give values of about .* allow at most"):
+        model.train(100)
+    assert model._losses["critic_loss"].isfinite()

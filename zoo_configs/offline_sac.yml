@@ -2,13 +2,16 @@
 Portfolio-v0: &portfolio
   n_timesteps: 4000
   random_passes: 4
+  # As in the preset of scmdp_sac.yml, without the state learners.
   paper:
+    policy: PaperPolicy
     n_timesteps: 30000
     random_passes: 0
     learning_rate: 1e-4
     ent_coef: auto_0.1
     gamma: 0.99
     tau: 0.005
+    mask_ratio: 0.5
     credit: portfolio
     relative: false
     policy_delay: 1

@@ -3,11 +3,13 @@ Portfolio-v0: &portfolio
   n_timesteps: 16000
   n_envs: 16
   gradient_steps: 4
-  # The paper as written. It gives no sizes or rates, so those are StockFormer's.
+  # The paper as written. It gives no sizes or rates; docs/algorithms.md says where each of these comes from.
   paper:
+    policy: PaperPolicy
     n_timesteps: 30000
     n_envs: 1
-    gradient_steps: 1
+    train_freq: 250  # a whole episode is collected,
+    gradient_steps: -1  # and then each of its steps pays for one update
     learning_starts: 0
     learning_rate: 1e-4
     ns_learning_rate: 1e-4

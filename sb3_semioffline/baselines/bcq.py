@@ -6,45 +6,68 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_semioffline.baselines.offline import OfflineSAC, RawInputPolicy
-from sb3_semioffline.common.inputs import asset_mean, make_inputs
+from sb3_semioffline.common.asset_policy import OrdinarySACPolicy
+from sb3_semioffline.common.inputs import asset_mean
+from sb3_semioffline.common.networks import RowActor, as_action, as_rows
+from sb3_semioffline.common.portfolio_sac import Batch
 from sb3_semioffline.common.state_learners import Gaussian, kl_divergence, mlp, sample
-from sb3_semioffline.scmdp.policies import AssetActor, flat, per_asset
-from sb3_semioffline.scmdp.sac import Batch
+from sb3_semioffline.settings import Count, NonNegative, checked
 
-LATENT = 2
 # The KL term's weight. Actions lie in [-1, 1], so a heavier one makes the decoder ignore its latent.
 KL_WEIGHT = 0.05
+LATENTS_AN_ASSET = 2
+CANDIDATE_DISTANCE = 2  # in standard deviations of the latent
+N_ORDINARY_CANDIDATES = 10
 
 
-class PerturbedActor(AssetActor):
+class PerturbedActor(RowActor):
     """A conditional VAE proposes actions like the data's, and SAC's actor moves them by at most ``phi``."""
 
-    def __init__(self, state_dim: int, n_shared: int, width: int, phi: float):
-        super().__init__(state_dim + 1 + n_shared, n_shared, width)
-        self.phi = phi
-        self.encoder = Gaussian(state_dim + 1 + n_shared, LATENT, width)
-        self.decoder = mlp(state_dim + LATENT, 1 + n_shared, width)
+    def __init__(self, policy: "BCQPolicy"):
+        super().__init__()
+        self.phi = policy.phi
+        self.latent_dim = policy.vae_latent_dim()
+        layers = (policy.actor_arch, policy.activation_fn)
+        self.perturbation = policy.make_actor(policy.state_dim + policy.row_size)
+        self.encoder = Gaussian(policy.state_dim + policy.row_size, self.latent_dim, *layers)
+        self.decoder = mlp(policy.state_dim + self.latent_dim, policy.row_size, *layers)
 
     def propose(self, state: th.Tensor, present: th.Tensor, z: th.Tensor) -> th.Tensor:
+        """The action, as rows, that the VAE decodes from the latent z."""
         rows = self.decoder(th.cat([state, z], -1)).tanh()
-        return th.cat([rows[..., :1], asset_mean(rows[..., 1:], present).expand(-1, rows.shape[1], -1)], -1)
+        own = rows[..., :1]
+        shared = asset_mean(rows[..., 1:], present).expand(-1, rows.shape[1], -1)
+        return th.cat([own, shared], -1)
 
     def vae_loss(self, state: th.Tensor, present: th.Tensor, action: th.Tensor) -> th.Tensor:
-        q = self.encoder(th.cat([state, action], -1))
-        standard = th.cat([th.zeros_like(q[..., :LATENT]), th.ones_like(q[..., :LATENT])], -1)
-        error = (self.propose(state, present, sample(q)) - action).square().sum(-1, keepdim=True)
-        return error + KL_WEIGHT * kl_divergence(q, standard)
+        """For each row, the error in rebuilding the data's action, plus the KL term."""
+        posterior = self.encoder(th.cat([state, action], -1))
+        mu, sigma = posterior.chunk(2, -1)
+        standard_normal = th.cat([th.zeros_like(mu), th.ones_like(sigma)], -1)
+        error = (self.propose(state, present, sample(posterior)) - action).square().sum(-1, keepdim=True)
+        return error + KL_WEIGHT * kl_divergence(posterior, standard_normal)
 
     def perturb(self, state: th.Tensor, present: th.Tensor, z: th.Tensor) -> th.Tensor:
         """The deterministic action for a latent, as rows."""
         proposal = self.propose(state, present, z)
-        shift = per_asset(self._gaussian(th.cat([state, proposal], -1), present)[0].tanh(), state.shape[1])
+        shift = as_rows(self.perturbation(th.cat([state, proposal], -1), present), state.shape[1])
         return (proposal + self.phi * shift).clamp(-1, 1)
 
+    def forward(self, state: th.Tensor, present: th.Tensor) -> th.Tensor:
+        likeliest_latent = state.new_zeros(*state.shape[:2], self.latent_dim)
+        return as_action(self.perturb(state, present, likeliest_latent))
+
     def action_log_prob(self, state: th.Tensor, present: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        proposal = self.propose(state, present, th.randn(*state.shape[:2], LATENT, device=state.device)).detach()
-        shift, log_prob = super().action_log_prob(th.cat([state, proposal], -1), present)
+        z = th.randn(*state.shape[:2], self.latent_dim, device=state.device)
+        proposal = self.propose(state, present, z).detach()  # the VAE learns from the data alone
+        shift, log_prob = self.perturbation.action_log_prob(th.cat([state, proposal], -1), present)
         return (proposal + self.phi * shift).clamp(-1, 1), log_prob
+
+    def _load_from_state_dict(self, state_dict: dict[str, th.Tensor], prefix: str, *args: Any) -> None:
+        # Release 0.1.0 kept the perturbation's layers on this module itself.
+        for key in [key for key in state_dict if key.startswith((f"{prefix}body.", f"{prefix}head."))]:
+            state_dict[f"{prefix}perturbation.{key.removeprefix(prefix)}"] = state_dict.pop(key)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 class BCQPolicy(RawInputPolicy):
@@ -56,31 +79,51 @@ class BCQPolicy(RawInputPolicy):
 
     actor: PerturbedActor
 
-    def __init__(self, *args: Any, phi: float = 0.05, **kwargs: Any):
-        self.phi = phi
+    @checked
+    def __init__(self, *args: Any, phi: NonNegative = 0.05, **kwargs: Any):
+        self.phi = phi  # set first, as the parent's constructor builds the networks
         super().__init__(*args, **kwargs)
+        self.settings["phi"] = phi
 
     def _build(self, learning_rate: float) -> None:
-        self.actor = PerturbedActor(self.features_extractor.state_dim, self.actor.n_shared, self.width, self.phi)
+        self.actor = PerturbedActor(self)
         super()._build(learning_rate)
 
-    def _get_constructor_parameters(self) -> dict[str, Any]:
-        return super()._get_constructor_parameters() | {"phi": self.phi}
+    def vae_latent_dim(self) -> int:
+        return LATENTS_AN_ASSET
 
-    def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
-        if not deterministic:
-            return super()._predict(observation)
-        inputs = make_inputs(observation)
-        state = self.features_extractor.encode(inputs)
-        # Fixed latents, the centre and two deviations out along each axis, keep the choice deterministic.
-        axes = 2 * th.eye(LATENT, device=state.device)
-        latents = th.cat([0 * axes[:1], axes, -axes])
-        z = latents.repeat_interleave(len(state), 0)[:, None].expand(-1, state.shape[1], -1)
-        copies = (len(latents), 1, 1)
-        candidates = self.actor.perturb(state.repeat(copies), inputs.present.repeat(copies), z)
-        candidates = candidates.unflatten(0, (len(latents), -1))
-        own = candidates[..., :1].gather(0, self.critic(state, candidates).amin(0).argmax(0, keepdim=True))
-        return flat(th.cat([own[0], candidates[0, ..., 1:]], -1))
+    def candidate_latents(self) -> th.Tensor:
+        """Candidates x latent. Fixed ones keep the choice deterministic: the centre, and out along each axis."""
+        axes = CANDIDATE_DISTANCE * th.eye(self.actor.latent_dim)
+        return th.cat([th.zeros_like(axes[:1]), axes, -axes])
+
+    def best_action(self, state: th.Tensor, present: th.Tensor) -> th.Tensor:
+        latents = self.candidate_latents().to(state)
+        n_candidates = len(latents)
+        batch_size, n_rows, _ = state.shape
+
+        # All candidates go through the actor as one larger batch.
+        z = latents.repeat_interleave(batch_size, 0)[:, None].expand(-1, n_rows, -1)
+        candidates = self.actor.perturb(state.repeat(n_candidates, 1, 1), present.repeat(n_candidates, 1, 1), z)
+        candidates = candidates.unflatten(0, (n_candidates, batch_size))
+
+        values = self.critic(state, candidates).amin(0)
+        best = candidates.take_along_dim(values.argmax(0, keepdim=True), 0)[0]
+        if not self.values_each_asset:
+            return as_action(best)
+        # Assets may prefer different candidates, so the entries that they share come from the central one.
+        return as_action(th.cat([best[..., :1], candidates[0, ..., 1:]], -1))
+
+
+class OrdinaryBCQPolicy(BCQPolicy, OrdinarySACPolicy):
+    """The paper's: ordinary networks propose, perturb and value the whole portfolio's action at once."""
+
+    def vae_latent_dim(self) -> int:
+        return LATENTS_AN_ASSET * self.n_assets
+
+    def candidate_latents(self) -> th.Tensor:
+        # There are too many axes to try each, so the candidates are a sample that is the same every time.
+        return th.randn(N_ORDINARY_CANDIDATES, self.actor.latent_dim, generator=th.Generator().manual_seed(0))
 
 
 class BCQSAC(OfflineSAC):
@@ -90,17 +133,23 @@ class BCQSAC(OfflineSAC):
     :param n_candidates: The target is the best of this many proposed actions
     """
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MultiInputPolicy": BCQPolicy}
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MultiInputPolicy": BCQPolicy,
+        "PaperPolicy": OrdinaryBCQPolicy,
+    }
     actor: PerturbedActor  # type: ignore[assignment]
 
-    def __init__(self, *args: Any, n_candidates: int = 3, **kwargs: Any):
+    @checked
+    def __init__(self, *args: Any, n_candidates: Count = 3, **kwargs: Any):
         self.n_candidates = n_candidates
         super().__init__(*args, **kwargs)
 
-    def next_value(self, batch: Batch, next_state: th.Tensor) -> th.Tensor:
-        value_of_a_candidate = super().next_value
-        return th.stack([value_of_a_candidate(batch, next_state) for _ in range(self.n_candidates)]).amax(0)
+    def next_value(self, batch: Batch, next_state: th.Tensor, target_state: th.Tensor) -> th.Tensor:
+        value_of_a_draw = super().next_value
+        values = [value_of_a_draw(batch, next_state, target_state) for _ in range(self.n_candidates)]
+        return th.stack(values).amax(0)
 
     def actor_loss(self, batch: Batch, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         loss, log_prob = super().actor_loss(batch, state)
-        return loss + batch.mean(self.actor.vae_loss(state, batch.inputs.present, batch.action)), log_prob
+        vae_loss = batch.mean(self.actor.vae_loss(state, batch.present, batch.action))
+        return loss + vae_loss, log_prob

@@ -1,42 +1,69 @@
 """The paper's expert, which knows tomorrow's best stock."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
+from sb3_semioffline.common.env_access import TrainingMarket
 from sb3_semioffline.envs.market_env import step_infos
 from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator, action_for
 from sb3_semioffline.simulation.simulator import State
 
+# A purchase fills by the next close, and its sale by the close after that.
+DAYS_AHEAD = 2
+
+
+def expert_days(span: range) -> range:
+    """The days of a span on which the expert can decide without looking past its end."""
+    return span[:-DAYS_AHEAD]
+
 
 def expert_picks(simulator: PortfolioSimulator, days: np.ndarray) -> np.ndarray:
-    """For each day, the asset that gains most from its fill to the next fill. It looks two days ahead."""
-    tradable, fill = simulator.market.tradable, days + simulator.fill_delay
-    gain = simulator.fill_prices[fill + 1] / simulator.fill_prices[fill]
-    return np.where(tradable[days] & tradable[fill] & tradable[fill + 1], gain, 0).argmax(1)
+    """For each of the days, the number of the asset that gains most from its fill to the next fill."""
+    bought = days + simulator.fill_delay
+    sold = bought + 1
+    tradable = simulator.market.tradable
+    can_trade = tradable[days] & tradable[bought] & tradable[sold]
+    growth = simulator.fill_prices[sold] / simulator.fill_prices[bought]
+    return np.where(can_trade, growth, 0).argmax(1)
 
 
 def expert_actions(simulator: PortfolioSimulator, state: State) -> np.ndarray:
-    """Buy the day's pick, and sell whatever else is held."""
-    chosen = np.arange(len(simulator.market.tickers)) == expert_picks(simulator, state.day)[:, None]
-    if simulator.settings.action == "shares":
-        return np.where(chosen, 1.0, -np.sign(state.account.shares))
-    return action_for(chosen)
+    """For a batch of accounts, the actions that buy the day's pick and sell whatever else is held."""
+    assets = np.arange(len(simulator.market.tickers))
+    is_pick = assets == expert_picks(simulator, state.day)[:, None]
+    if simulator.settings.action == "weights":
+        return action_for(is_pick)
+    sell_if_held = -np.sign(state.account.shares)
+    return np.where(is_pick, 1.0, sell_if_held)
 
 
-def record(buffer: ReplayBuffer, simulator: PortfolioSimulator, span: range, choose: Callable = expert_actions) -> None:
-    """Store one pass over the span, a stretch of it for each of the buffer's envs."""
-    days = span[:-2]  # so that the expert's last sale still falls within the span
-    steps = -(-len(days) // buffer.n_envs)
-    state = simulator.start(np.linspace(days.start, days.stop - steps, buffer.n_envs).round().astype(int))
-    for _ in range(steps):
+def random_actions(simulator: PortfolioSimulator, state: State) -> np.ndarray:
+    """Uniformly random actions for a batch of accounts."""
+    return np.random.uniform(-1, 1, (len(state.day), *simulator.action_space.shape))
+
+
+def record_pass(
+    buffer: ReplayBuffer, market: TrainingMarket, choose: Callable[[PortfolioSimulator, State], np.ndarray]
+) -> None:
+    """
+    Store one pass over the training days, a stretch of it for each of the buffer's envs.
+
+    :param choose: Gives the actions, as ``expert_actions`` does
+    """
+    simulator = market.simulator
+    days = expert_days(market.days)
+    stretch = math.ceil(len(days) / buffer.n_envs)
+    first_days = np.linspace(days.start, days.stop - stretch, buffer.n_envs).round().astype(int)
+    never_done = np.zeros(buffer.n_envs, dtype=bool)
+
+    state = simulator.start(first_days)
+    for _ in range(stretch):
         action = choose(simulator, state)
         after, settlement = simulator.step(state, action)
-        reward, done = (
-            simulator.reward(state.account, after.account)[:, 0],
-            np.zeros(buffer.n_envs, dtype=bool),
-        )
+        reward = simulator.reward(state.account, after.account)[:, 0]
         infos = step_infos(state.day, settlement.credit)
-        buffer.add(simulator.observe(state), simulator.observe(after), action, reward, done, infos)  # type: ignore[arg-type]
+        buffer.add(simulator.observe(state), simulator.observe(after), action, reward, never_done, infos)  # type: ignore[arg-type]
         state = after

@@ -5,30 +5,51 @@ from typing import NamedTuple
 import torch as th
 
 Observation = dict[str, th.Tensor]
-N_RISK, N_ACCOUNT = 3, 2
+
+# The lengths of an asset's `risk` and `account`.
+N_RISK = 3
+N_ACCOUNT = 2
 # The market's mean is estimated as if this many neutral assets were present too. A large universe is
 # thus judged asset against asset, while a single asset keeps half of what it shows.
 NEUTRAL_ASSETS = 1
+# One wild asset, or an account that holds a single one, must not swamp a network's other inputs.
+RISK_LIMIT = 5
+HOLDING_LIMIT = 20
+LEAST_VARIANCE = 1e-12  # keeps a market of constant prices from dividing by zero
 
 
 class Inputs(NamedTuple):
     """
-    Tensors of batch x assets x features.
+    What a network may read of a batch of observations. Each tensor is batch x assets x features.
 
-    :param tech: The indicators, less the market's mean
-    :param risk: The asset's row of the covariance in brief: its volatility, and the others' mean and size
+    :param observation: The observations themselves, with no asset masked
+    :param shown: 0 for an asset whose indicators are masked, and otherwise 1
+    :param tech: The indicators after masking, by default less the market's mean
+    :param risk: The asset's row of the covariance in brief: its volatility, and the mean and the mean square
+        of its covariances with the others
     :param spillover: The covariance times the other assets' ``tech``: what related assets are doing
-    :param account: The holding against an equal one, and the share of cash
-    :param present: 1 unless the asset's indicators are all zero
-    :param level: The mean variance, which is the unit of ``risk`` and ``spillover``
+    :param account: How far the holding is over or under an equal one, and the share of cash
+    :param present: 1 unless the asset's indicators are all zero, as they are while it is not listed
+    :param mean_variance: One number a sample: the unit of ``risk`` and ``spillover``
     """
 
+    observation: Observation
+    shown: th.Tensor
     tech: th.Tensor
     risk: th.Tensor
     spillover: th.Tensor
     account: th.Tensor
     present: th.Tensor
-    level: th.Tensor
+    mean_variance: th.Tensor
+
+    def samples(self, rows: slice) -> "Inputs":
+        """A part of the batch."""
+        observation = {key: part[rows] for key, part in self.observation.items()}
+        return Inputs(observation, *(tensor[rows] for tensor in self[1:]))
+
+    def masked_observation(self) -> Observation:
+        """The observations, with zeros for the indicators of masked assets."""
+        return self.observation | {"indicators": self.observation["indicators"] * self.shown}
 
 
 def asset_mean(values: th.Tensor, present: th.Tensor) -> th.Tensor:
@@ -36,49 +57,102 @@ def asset_mean(values: th.Tensor, present: th.Tensor) -> th.Tensor:
     return (values * present).sum(-2, keepdim=True) / present.sum(-2, keepdim=True).clamp(min=1)
 
 
-def presence(obs: Observation) -> th.Tensor:
-    return obs["indicators"].abs().sum(-1, keepdim=True).sign()
+def presence(observation: Observation) -> th.Tensor:
+    """Batch x assets x 1: whether any of the asset's indicators is not zero."""
+    return observation["indicators"].abs().sum(-1, keepdim=True).sign()
 
 
-def covariance(obs: Observation) -> th.Tensor:
-    if "covariance" in obs:
-        return obs["covariance"]
-    loadings = obs["factors"][..., :-1]
-    return th.baddbmm(obs["factors"][..., -1].diag_embed(), loadings, loadings.mT)
+def covariance(observation: Observation) -> th.Tensor:
+    """Batch x assets x assets, whether the observation holds that matrix or its factors."""
+    if "covariance" in observation:
+        return observation["covariance"]
+    loadings = observation["factors"][..., :-1]
+    own_variance = observation["factors"][..., -1]
+    return loadings @ loadings.mT + own_variance.diag_embed()
 
 
-def sub_universe(obs: Observation, assets: th.Tensor) -> Observation:
+def sub_universe(observation: Observation, assets: th.Tensor) -> Observation:
     """The observation of a market of only these assets, each as far over or under equal weight as before."""
-    part = {key: rows.index_select(1, assets) for key, rows in obs.items()}
+    part = {key: rows.index_select(1, assets) for key, rows in observation.items()}
     if "covariance" in part:
         part["covariance"] = part["covariance"].index_select(2, assets)
-    scale = presence(obs).sum(1) / presence(part).sum(1).clamp(min=1)
-    return part | {"account": th.cat([part["account"] * scale, obs["account"][:, -1:]], 1)}
+    # Among half as many assets, an equal weight is twice as large.
+    scale = presence(observation).sum(1) / presence(part).sum(1).clamp(min=1)
+    cash = observation["account"][:, -1:]
+    part["account"] = th.cat([part["account"] * scale, cash], 1)
+    return part
 
 
-def make_inputs(obs: Observation, shown: th.Tensor | None = None) -> Inputs:
-    """:param shown: 0 for the assets whose indicators are masked"""
-    indicators, account, present = obs["indicators"], obs["account"], presence(obs)
-    n = present.sum(1, keepdim=True)
-    tech = th.addcmul(indicators, present, indicators.sum(1, keepdim=True) / (n + NEUTRAL_ASSETS), value=-1)
-    if shown is not None:
+def draw_shown(batch_size: int, n_assets: int, mask_ratio: float, device: th.device) -> th.Tensor:
+    """Batch x assets x 1: zeros for a random share ``mask_ratio`` of each sample's assets, and ones for the rest."""
+    places = th.rand(batch_size, n_assets, 1, device=device).argsort(1)
+    return (places >= int(mask_ratio * n_assets)).float()
+
+
+def make_inputs(observation: Observation, shown: th.Tensor | None = None, centred: bool = True) -> Inputs:
+    """
+    Prepare a batch of observations for a network.
+
+    :param shown: From ``draw_shown``; by default nothing is masked
+    :param centred: Whether to subtract the market's mean from each asset's indicators
+    """
+    present = presence(observation)
+    n_present = present.sum(1, keepdim=True)
+
+    tech = observation["indicators"]
+    if centred:
+        market_mean = tech.sum(1, keepdim=True) / (n_present + NEUTRAL_ASSETS)
+        tech = tech - present * market_mean
+    if shown is None:
+        shown = th.ones_like(present)
+    else:
         tech = tech * shown
 
-    columns = th.cat([tech, present], -1)
-    if "covariance" in obs:
-        cov = obs["covariance"] * present.mT
-        variance = diagonal = cov.diagonal(dim1=1, dim2=2)[..., None]
-        product, squares = cov @ columns, cov.square().sum(-1, keepdim=True)
-    else:  # the same sums without the N x N matrix
-        loadings = obs["factors"][..., :-1] * present
+    # The covariance times `present` is the sum of each of its rows, so one product serves both purposes.
+    sums = _covariance_sums(observation, present, th.cat([tech, present], -1))
+    mean_variance = asset_mean(sums.variance, present) + LEAST_VARIANCE
+    n_others = (n_present - 1).clamp(min=1)
+    mean_products = sums.products / (n_others * mean_variance)
+    spillover = mean_products[..., :-1]
+    mean_covariance = mean_products[..., -1:]
+    mean_square = sums.squares / (n_others * mean_variance.square())
+    excess_volatility = (sums.variance / mean_variance).sqrt() - 1
+    risk = th.cat([excess_volatility, mean_covariance, mean_square], -1).clamp(-RISK_LIMIT, RISK_LIMIT)
+
+    weights = observation["account"][:, :-1, None]
+    cash = observation["account"][:, -1:, None].expand_as(weights)
+    overweight = weights * n_present - 1  # -1 for no holding, and 0 for an equal one
+    account = th.cat([overweight, cash], -1).clamp(max=HOLDING_LIMIT)
+    return Inputs(observation, shown, tech, risk, spillover, account, present, mean_variance)
+
+
+class _CovarianceSums(NamedTuple):
+    """
+    For each asset i, with C the covariance. The sums are over the other assets j that are present: leaving i
+    out makes their means the same in a universe of any size.
+
+    :param variance: C[i, i]
+    :param products: The sum of C[i, j] * columns[j]
+    :param squares: The sum of C[i, j] ** 2
+    """
+
+    variance: th.Tensor
+    products: th.Tensor
+    squares: th.Tensor
+
+
+def _covariance_sums(observation: Observation, present: th.Tensor, columns: th.Tensor) -> _CovarianceSums:
+    if "covariance" in observation:
+        matrix = observation["covariance"] * present.mT
+        diagonal = matrix.diagonal(dim1=1, dim2=2)[..., None]
+        variance = diagonal
+        products = matrix @ columns
+        squares = matrix.square().sum(-1, keepdim=True)
+    else:
+        # The matrix is `loadings @ loadings.T`. Multiplying in this order never builds its N x N entries.
+        loadings = observation["factors"][..., :-1] * present
         diagonal = loadings.square().sum(-1, keepdim=True)
-        variance = diagonal + obs["factors"][..., -1:]
-        product = loadings @ (loadings.mT @ columns)
+        variance = diagonal + observation["factors"][..., -1:]
+        products = loadings @ (loadings.mT @ columns)
         squares = (loadings @ (loadings.mT @ loadings) * loadings).sum(-1, keepdim=True)
-    # Leaving the asset itself out of each mean makes it the same in a universe of any size.
-    level, others = asset_mean(variance, present) + 1e-12, (n - 1).clamp(min=1)
-    product = th.addcmul(product, diagonal, columns, value=-1) / (others * level)
-    size = (squares - diagonal.square()) / (others * level.square())
-    risk = th.cat([(variance / level).sqrt() - 1, product[..., -1:], size], -1).clamp(-5, 5)
-    holding = th.cat([account[:, :-1, None] * n - 1, account[:, -1:, None].expand_as(present)], -1)
-    return Inputs(tech, risk, product[..., :-1], holding.clamp(max=20), present, level)
+    return _CovarianceSums(variance, products - diagonal * columns, squares - diagonal.square())

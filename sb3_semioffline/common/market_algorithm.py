@@ -2,30 +2,49 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.utils import update_learning_rate
 from torch.nn.utils import clip_grad_norm_
 
+from sb3_semioffline.common.portfolio_algorithm import EnvArgument, LearningRate, PortfolioAlgorithm, diverged
+from sb3_semioffline.settings import Positive, checked
 
-class MarketAlgorithm(BaseAlgorithm):
+
+class Update(NamedTuple):
     """
-    Descends the losses that a subclass draws from the training days. Callbacks step once an update.
+    :param loss: What to descend
+    :param timesteps: The number of days that it covers
+    :param figures: Anything else to log
+    """
+
+    loss: th.Tensor
+    timesteps: int
+    figures: dict[str, th.Tensor]
+
+
+class MarketAlgorithm(PortfolioAlgorithm):
+    """
+    Descends the losses that a subclass's ``updates`` draws from the training days. Callbacks step once an update.
+
+    Other arguments are those of SB3's ``BaseAlgorithm``.
 
     :param max_grad_norm: The gradient's norm is clipped to this
     """
 
+    @checked
     def __init__(
         self,
         policy: str | type[BasePolicy],
-        env: GymEnv | str,
-        learning_rate: float | Schedule,
-        max_grad_norm: float = 1.0,
-        tensorboard_log: str | None = None,
+        env: EnvArgument,
+        learning_rate: LearningRate,
+        max_grad_norm: Positive = 1.0,
+        tensorboard_log: str | Path | None = None,
         policy_kwargs: dict[str, Any] | None = None,
         verbose: int = 0,
         seed: int | None = None,
@@ -37,7 +56,7 @@ class MarketAlgorithm(BaseAlgorithm):
             env,
             learning_rate,
             policy_kwargs,
-            tensorboard_log=tensorboard_log,
+            tensorboard_log=None if tensorboard_log is None else str(tensorboard_log),
             verbose=verbose,
             device=device,
             support_multi_env=True,
@@ -53,37 +72,32 @@ class MarketAlgorithm(BaseAlgorithm):
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
-        self.policy = policy.to(self.device)
+        self.policy = policy.to(self.device)  # type: ignore[assignment]
 
     @abstractmethod
-    def batches(self) -> Iterator[tuple[int, dict[str, th.Tensor]]]:
-        """For each update: the number of days that it covers, and figures to log, among them the ``loss``."""
+    def updates(self) -> Iterator[Update]:
+        """An endless series of losses. Each is computed after the one before it has been descended."""
 
     def learn(
         self,
         total_timesteps: int,
         callback: MaybeCallback = None,
-        log_interval: int = 10,
+        log_interval: int | None = 10,
         tb_log_name: str = "run",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
+        """Train, and return the model. The arguments are SB3's, with ``log_interval`` counted in updates."""
         total_timesteps, callback = self._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
         callback.on_training_start(locals(), globals())
-        batches = self.batches()
+        updates = self.updates()
         while self.num_timesteps < total_timesteps:
             self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
             self._update_learning_rate(self.policy.optimizer)
             self.policy.set_training_mode(True)
-            days, self._logs = next(batches)
-            self.policy.optimizer.zero_grad()
-            self._logs["loss"].backward()
-            clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
-            self.policy.optimizer.step()
-            self._n_updates += 1
-            self.num_timesteps += days
+            self._descend(next(updates))
 
             callback.update_locals(locals())
             if not callback.on_step():
@@ -92,6 +106,19 @@ class MarketAlgorithm(BaseAlgorithm):
                 self.dump_logs()
         callback.on_training_end()
         return self
+
+    def _descend(self, update: Update) -> None:
+        self._n_updates += 1
+        self.num_timesteps += update.timesteps
+        self._logs = update.figures | {"loss": update.loss}
+        self.policy.optimizer.zero_grad()
+        update.loss.backward()
+        if not clip_grad_norm_(self.policy.parameters(), self.max_grad_norm).isfinite():
+            raise diverged(self.num_timesteps, "its gradient is no longer finite")
+        self.policy.optimizer.step()
+
+    def _set_learning_rates(self) -> None:
+        update_learning_rate(self.policy.optimizer, self.lr_schedule(self._current_progress_remaining))
 
     def dump_logs(self) -> None:
         for name, value in self._logs.items():

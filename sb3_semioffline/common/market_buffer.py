@@ -1,26 +1,62 @@
 """Replay that stores the day's number and looks the market up."""
 
-from typing import Any
+import warnings
+from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
 
-from sb3_semioffline.common.env_access import lookup_simulator
+from sb3_semioffline.common.env_access import changing_wrappers, lookup_simulator, names_of
+from sb3_semioffline.common.extractors import indicators_shape
+from sb3_semioffline.envs.batched import Infos
 from sb3_semioffline.errors import UserError
+from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
+
+# These leave the observations alone, and what they do to actions and rewards is stored as it comes.
+STORABLE_WRAPPERS = (gym.RewardWrapper, gym.ActionWrapper, gym.wrappers.TimeLimit, SubprocVecEnv)
+USE_SB3_BUFFER = "use SB3's own buffer, with replay_buffer_class=DictReplayBuffer"
+
+
+class Columns(NamedTuple):
+    """The parts of some rows of a buffer's table. They are views, so writing to one changes the rows."""
+
+    day: th.Tensor
+    account: th.Tensor
+    next_account: th.Tensor
+    action: th.Tensor
+    rewards: th.Tensor
+    terminated: th.Tensor
+
+
+def can_look_up(env: VecEnv | None) -> bool:
+    """Whether the env's observations are surely those of one market, so that ``MarketReplayBuffer`` can serve it."""
+    if env is None or lookup_simulator(env) is None:
+        return False
+    # The second test reaches into other processes, which `changing_wrappers` cannot.
+    are_storable = all(isinstance(wrapper, STORABLE_WRAPPERS) for wrapper in changing_wrappers(env))
+    return are_storable and not any(env.env_is_wrapped(gym.ObservationWrapper))
 
 
 class MarketReplayBuffer(ReplayBuffer):
     """
     One table on the model's device, with 16 bytes an asset for each transition. Call ``attach`` before use.
 
+    Other arguments are those of SB3's ``ReplayBuffer``. No market is stored twice, whatever
+    ``optimize_memory_usage`` says.
+
     :param per_asset: Give each asset its own reward, such that their mean is the portfolio's
     :param relative: Subtract the return of equal weights, which no action changes
     :param reward_scale: Multiplies the rewards
     """
+
+    # The names of the env's wrappers. Behind any, each observation is compared with the market's.
+    wrappers = ""
+    _simulator: PortfolioSimulator | None = None
 
     def __init__(
         self,
@@ -30,28 +66,55 @@ class MarketReplayBuffer(ReplayBuffer):
         device: th.device | str = "auto",
         n_envs: int = 1,
         optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
         per_asset: bool = False,
         relative: bool = False,
         reward_scale: float = 1.0,
     ):
+        # `ReplayBuffer`'s own constructor would allocate the arrays that this class is here to avoid.
         BaseBuffer.__init__(self, max(buffer_size, n_envs), observation_space, action_space, device, n_envs)
-        self.per_asset, self.relative, self.reward_scale = per_asset, relative, reward_scale
-        n = observation_space["account"].shape[0] - 1  # type: ignore[index]
-        # The day, the account before and after, the action, the rewards, and whether the episode terminated.
-        self.widths = [1, n + 1, n + 1, self.action_dim, n if per_asset else 1, 1]
+        self.handle_timeout_termination = handle_timeout_termination
+        self.per_asset = per_asset
+        self.relative = relative
+        self.reward_scale = reward_scale
+        n_assets, _ = indicators_shape(observation_space)
+        n_rewards = n_assets if per_asset else 1
+        self.widths = [1, n_assets + 1, n_assets + 1, self.action_dim, n_rewards, 1]  # of the `Columns`
         self.table = th.zeros(self.buffer_size, sum(self.widths), device=self.device)
-        self.handle_timeout_termination = True  # `add` stores only true terminations
-        self.protected = 0
-        self.digest = ""
+        self.protected = 0  # the first rows, which are never overwritten
+        self.digest = ""  # of the prices that the stored days belong to
+
+    @property
+    def simulator(self) -> PortfolioSimulator:
+        if self._simulator is None:
+            raise UserError("this buffer looks days up in an env's market; call its attach(env) first")
+        return self._simulator
+
+    def columns(self, rows: slice | th.Tensor) -> Columns:
+        """Some of the stored transitions."""
+        return Columns(*self.table[rows].split(self.widths, 1))
+
+    def is_of_market(self, env: VecEnv | None) -> bool:
+        """Whether the stored days, if there are any, belong to this env's prices."""
+        simulator = lookup_simulator(env)
+        if simulator is None:
+            return False
+        prices = simulator.market.prices
+        return self.digest in ("", prices.digest()) or self.digest == prices.format_1_digest()
 
     def attach(self, env: VecEnv | None) -> None:
         """Look days up in this env's market. Days stored from another market are dropped."""
-        if (simulator := lookup_simulator(env)) is None:
-            raise UserError("this buffer needs a portfolio env; pass replay_buffer_class=DictReplayBuffer")
-        digest = simulator.market.prices.digest()
-        if self.digest not in ("", digest):
+        simulator = lookup_simulator(env)
+        if env is None or simulator is None:
+            raise UserError(f"this buffer needs the unscaled observations of one portfolio's market; {USE_SB3_BUFFER}")
+        self.wrappers = names_of(changing_wrappers(env))
+        if self.relative and not can_look_up(env):  # the stored account must be the true one, and cannot be checked
+            raise UserError(f"relative rewards cannot honour {self.wrappers}; {USE_SB3_BUFFER}")
+        if self.size() and not self.is_of_market(env):
+            warnings.warn("the replay buffer held another market's days, and has been emptied", stacklevel=2)
             self.reset()
-        self.simulator, self.digest, self._checked = simulator, digest, False
+        self._simulator = simulator
+        self.digest = simulator.market.prices.digest()
 
     def reset(self) -> None:
         super().reset()
@@ -64,41 +127,98 @@ class MarketReplayBuffer(ReplayBuffer):
         self.protected = self.pos
 
     def add(  # type: ignore[override]
-        self, obs: dict, next_obs: dict, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list
+        self,
+        obs: dict[str, np.ndarray],
+        next_obs: dict[str, np.ndarray],
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: Infos,
     ) -> None:
+        """Store one step of every env. Each info must hold the ``day`` and the ``credit`` that a market env gives."""
         day = np.array([info["day"] for info in infos])
-        if not self._checked and not np.array_equal(obs["indicators"], self.simulator.market.indicators[day]):
-            raise UserError("the observations are not this market's own; pass replay_buffer_class=DictReplayBuffer")
-        self._checked = True
-        terminated = done & ~np.array([info.get("TimeLimit.truncated", False) for info in infos])
-        rewards = self.rewards_of(day, obs["account"][:, :-1], reward[:, None], infos)
+        if self.wrappers:
+            self._check_against_market(obs, day)
+            self._check_against_market(next_obs, day + 1)
+        terminated = done
+        if self.handle_timeout_termination:
+            terminated = done & ~np.array([info.get("TimeLimit.truncated", False) for info in infos])
+        credit = np.array([info["credit"] for info in infos])
+        rewards = self.rewards_of(day, obs["account"][:, :-1], reward[:, None], credit)
         columns = [day[:, None], obs["account"], next_obs["account"], action, rewards, terminated[:, None]]
-        rows = th.as_tensor(np.concatenate(columns, axis=1, dtype=np.float32), device=self.device)
+        self._append(th.as_tensor(np.concatenate(columns, axis=1, dtype=np.float32), device=self.device))
+
+    def _check_against_market(self, observation: dict[str, np.ndarray], day: np.ndarray) -> None:
+        for key, looked_up in self.simulator.market.observe(day, self.simulator.settings.covariance).items():
+            # A covariance is computed on demand, and rounds differently in a batch.
+            if not np.allclose(observation[key], looked_up, rtol=1e-4, atol=1e-6):
+                raise UserError(f"{self.wrappers} changed the {key}, which this buffer looks up; {USE_SB3_BUFFER}")
+
+    def _append(self, rows: th.Tensor) -> None:
         while len(rows):
             count = min(len(rows), self.buffer_size - self.pos)
-            self.table[self.pos : self.pos + count], rows = rows[:count], rows[count:]
+            self.table[self.pos : self.pos + count] = rows[:count]
+            rows = rows[count:]
             self.pos += count
             if self.pos == self.buffer_size:
-                self.pos, self.full = self.protected, True
+                self.pos = self.protected
+                self.full = True
 
-    def rewards_of(self, day: np.ndarray, weights: np.ndarray, reward: np.ndarray, infos: list) -> np.ndarray:
-        market, scale = self.simulator.market, self.simulator.settings.reward_scale
-        n, (equal, passive) = market.active[day].sum(1, keepdims=True), market.equal_weights(day)
-        credit = scale * np.array([info["credit"] for info in infos])
-        credit += equal * (reward - credit.sum(1, keepdims=True))  # whatever a wrapper adds is shared
+    def rewards_of(self, day: np.ndarray, weights: np.ndarray, reward: np.ndarray, credit: np.ndarray) -> np.ndarray:
+        """
+        The rewards to learn from, as batch x assets, or batch x 1 for the whole portfolio.
+
+        :param weights: Each asset's share of wealth before the step
+        :param reward: The env's, as batch x 1
+        :param credit: Each asset's part of the step's return
+        """
+        equal_weights, equal_credit = self.simulator.market.equal_weights(day)
+        rewards = self.simulator.settings.reward_scale * credit
+        added_by_wrappers = reward - rewards.sum(1, keepdims=True)
+        rewards += equal_weights * added_by_wrappers
         if self.relative:
-            passive = scale * passive
-            # The second term sums to zero. It spares an overweight asset the market's own move.
-            credit -= passive + (weights - equal * weights.sum(1, keepdims=True)) * passive.sum(1, keepdims=True)
-        return self.reward_scale * (n * credit if self.per_asset else credit.sum(1, keepdims=True))
+            rewards -= self._passive_rewards(weights, equal_weights, equal_credit)
+        return self._as_stored(day, rewards)
+
+    def _passive_rewards(self, weights: np.ndarray, equal_weights: np.ndarray, equal_credit: np.ndarray) -> np.ndarray:
+        """Each asset's part of the reward of equal weights."""
+        market_move = equal_credit.sum(1, keepdims=True)
+        overweight = weights - equal_weights * weights.sum(1, keepdims=True)
+        # The second term sums to zero. It spares an overweight asset the market's own move.
+        return self.simulator.settings.reward_scale * (equal_credit + overweight * market_move)
+
+    def _as_stored(self, day: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        """From rewards that sum to the portfolio's, to those that average to it or to that sum; scaled."""
+        if not self.per_asset:
+            return self.reward_scale * rewards.sum(1, keepdims=True)
+        n_active = self.simulator.market.active[day].sum(1, keepdims=True)
+        return self.reward_scale * (n_active * rewards)
+
+    def set_rewards(self, per_asset: bool, relative: bool, reward_scale: float) -> None:
+        """Take other reward settings, and work out the stored rewards again under them."""
+        if per_asset != self.per_asset:
+            stored = "asset" if self.per_asset else "portfolio"
+            raise UserError(f"the replay buffer holds rewards by {stored}, so the model needs credit={stored!r}")
+        stored_rows = self.columns(slice(self.size()))
+        if relative != self.relative:
+            day = stored_rows.day[:, 0].long().cpu().numpy()
+            weights = stored_rows.account[:, :-1].cpu().numpy()
+            passive = self._as_stored(day, self._passive_rewards(weights, *self.simulator.market.equal_weights(day)))
+            stored_rows.rewards.add_(th.as_tensor(-passive if relative else passive).to(self.table))
+        if reward_scale != self.reward_scale:
+            stored_rows.rewards.mul_(reward_scale / self.reward_scale)
+        self.relative = relative
+        self.reward_scale = reward_scale
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> DictReplayBufferSamples:  # type: ignore[override]
-        rows = self.table[th.randint(self.size(), (batch_size,), device=self.device)]
-        day, account, next_account, action, rewards, terminated = rows.split(self.widths, 1)
-        market, day = self.simulator.market.to(self.device), day[:, 0].long()
-        obs = market.observe(day, self.simulator.settings.covariance) | {"account": account}
-        next_obs = market.observe(day + 1, self.simulator.settings.covariance) | {"account": next_account}
-        return DictReplayBufferSamples(obs, action, next_obs, terminated, rewards)
+        """Transitions drawn uniformly, in SB3's form. With ``per_asset`` the rewards are batch x assets."""
+        drawn = self.columns(th.randint(self.size(), (batch_size,), device=self.device))
+        market = self.simulator.market.to(self.device)
+        form = self.simulator.settings.covariance
+        day = drawn.day[:, 0].long()
+        obs = market.observe(day, form) | {"account": drawn.account}
+        next_obs = market.observe(day + 1, form) | {"account": drawn.next_account}
+        return DictReplayBufferSamples(obs, drawn.action, next_obs, drawn.terminated, drawn.rewards)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "simulator"}
+        return {name: value for name, value in vars(self).items() if name != "_simulator"}

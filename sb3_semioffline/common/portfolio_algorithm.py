@@ -1,0 +1,82 @@
+"""What every portfolio algorithm shares: moving to another universe, and remembering the days that it saw."""
+
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any, Self
+
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import check_for_correct_spaces
+
+from sb3_semioffline.common.env_access import AnyEnv
+from sb3_semioffline.common.extractors import indicators_shape
+from sb3_semioffline.common.portfolio_policy import PortfolioPolicy
+from sb3_semioffline.common.seen import mark_seen
+from sb3_semioffline.errors import UserError
+from sb3_semioffline.settings import NonNegative
+
+# An env or its id; None while a model is being loaded.
+EnvArgument = AnyEnv | str | None
+# A number, or a function of the share of training that remains.
+LearningRate = NonNegative | Schedule
+
+
+def diverged(step: int, sign: str) -> UserError:
+    """The error that ends a run. ``sign`` says how the divergence shows."""
+    return UserError(f"training diverged by step {step}: {sign}; try a lower learning_rate")
+
+
+class PortfolioAlgorithm(BaseAlgorithm):
+    """An SB3 algorithm that takes an env with any number of assets, if its policy's weights fit any."""
+
+    policy: PortfolioPolicy
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path | BufferedIOBase,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """As SB3's ``load``, but ``env`` may hold other assets. Learning rates in ``kwargs`` reach the optimisers."""
+        # SB3 would refuse an env of another size, so the env is handed over afterwards.
+        model = super().load(path, None, device, custom_objects, print_system_info, force_reset, **kwargs)
+        model._after_load(kwargs)
+        if env is not None:
+            env = model._wrap_env(env, model.verbose)
+            model.n_envs = env.num_envs
+            model.set_env(env, force_reset)
+            model.set_random_seed(model.seed)
+        return model
+
+    def _after_load(self, changes: dict[str, Any]) -> None:
+        """Finish loading. ``changes`` are the settings that the user gave to ``load``."""
+        self._set_learning_rates()  # the optimisers' saved state has just put the old ones back
+
+    def _set_learning_rates(self) -> None:
+        """Give every optimiser the rate that the model's settings and progress call for."""
+        raise NotImplementedError
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """As SB3's ``set_env``, but ``env`` may hold other assets."""
+        n_assets, _ = indicators_shape(env.observation_space)
+        if n_assets != self.policy.n_assets:
+            observation_space, action_space = self.policy.spaces_for(n_assets)
+            check_for_correct_spaces(env, observation_space, action_space)
+            for holder in (self, self.policy):
+                holder.observation_space = observation_space
+                holder.action_space = action_space
+            force_reset = True
+        super().set_env(env, force_reset)
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        if self.env is None:
+            raise UserError("the model has no env to learn in; pass env= to load, or call set_env")
+        mark_seen(self)
+        return super()._setup_learn(*args, **kwargs)
