@@ -26,7 +26,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 import sb3_semioffline as so
 from sb3_semioffline.zoo.config import make_config
-from sb3_semioffline.zoo.training import make_model
+from sb3_semioffline.zoo.models import make_model
 
 ASSETS = 86
 PRICES = so.synthetic_prices("none", assets=ASSETS, seed=7)

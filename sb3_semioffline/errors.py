@@ -1,24 +1,18 @@
-"""The one error that users are meant to read, and the checks that raise it."""
+"""The one error that users are meant to read."""
 
 from collections.abc import Collection
 from importlib import import_module
 from types import ModuleType
-from typing import Any
 
 
 class UserError(ValueError):
     """Bad input. The message names the cause and the way out; the command line prints it as one line."""
 
 
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if value not in list(choices):
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """For choices that are only known at run time. Fixed ones are ``Literal`` annotations; see ``settings.py``."""
+    if value not in list(choices):  # as a list, since the value may not be hashable
         raise UserError(f"unknown {name} {value!r}; choose from: {', '.join(map(str, choices))}")
-
-
-def check_range(name: str, value: Any, low: float, high: float = float("inf")) -> None:
-    if isinstance(value, bool | str | list | dict | None) or not low <= value <= high:
-        bounds = f"of at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
-        raise UserError(f"{name} must be a number {bounds}, not {value!r}")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
@@ -27,3 +21,13 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise UserError(f'this needs {module}: run pip install ".[{extra}]" in a clone of sb3_semioffline') from error
+
+
+def one_line(text: object) -> str:
+    return " ".join(str(text).split())
+
+
+def check_range(name: str, value: float, low: float, high: float = float("inf")) -> None:
+    if isinstance(value, bool | str | list | dict | None) or not low <= value <= high:
+        bounds = f"of at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
+        raise UserError(f"{name} must be a number {bounds}, not {value!r}")

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_semioffline import ENVS, PORTFOLIO_ENVS, Run
-from sb3_semioffline.zoo.algorithms import ALGORITHMS
-from sb3_semioffline.zoo.config import ZOO_CONFIGS, make_config
-from sb3_semioffline.zoo.values import parse_pairs, read_yaml
+from sb3_semioffline.zoo.config import make_config
+from sb3_semioffline.zoo.parsing import parse_pairs, read_yaml
+from sb3_semioffline.zoo.registry import BUILT_IN, ZOO_CONFIGS, algorithm_class
 
 
 def test_values_are_parsed_and_never_evaluated():
@@ -27,7 +28,7 @@ def test_values_are_parsed_and_never_evaluated():
     }
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", BUILT_IN)
 def test_every_zoo_entry_resolves(algo):
     entries = read_yaml(ZOO_CONFIGS / f"{algo}.yml")
     assert set(entries) <= set(ENVS)
@@ -36,21 +37,25 @@ def test_every_zoo_entry_resolves(algo):
             assert make_config(algo, env, preset=preset).n_timesteps > 1
 
 
-CASES = [(algo, "Portfolio-v0", "default") for algo in ALGORITHMS if "dqn" not in algo]
+CASES = [(algo, "Portfolio-v0", "default") for algo in BUILT_IN if algo not in ("dqn", "qrdqn", "crossq")]
 CASES += [(algo, "Portfolio-v0", "paper") for algo in ("scmdp_sac", "bcq_sac", "imitation")]
-CASES += [(algo, "Trading-v0", "default") for algo in ("dqn", "qrdqn", "sac")]
+CASES += [(algo, "Trading-v0", "default") for algo in ("dqn", "qrdqn", "sac", "crossq", "ppo_lstm")]
 
 
 @pytest.mark.parametrize(("algo", "env", "preset"), CASES)
 def test_every_algorithm_trains_resumes_and_replays(cli, bars_file, tmp_path, algo, env, preset):
     hyperparams = ["validation:null" if preset == "paper" else "validation.n_evaluations:1"]
-    hyperparams += ["n_steps:16"] * (algo == "ppo") + ["learning_starts:0"] * ("sac" in algo or "dqn" in algo)
+    if algo in ("ppo", "ppo_lstm", "trpo"):
+        hyperparams += ["n_steps:16", "batch_size:256"]
+    if issubclass(algorithm_class(algo), OffPolicyAlgorithm):
+        hyperparams.append("learning_starts:0")
     options = ["--algo", algo, "--env", env, "-f", tmp_path]
     code, out, _ = cli(
         "train", *options, "--preset", preset, "--data", bars_file, "-n", 16, "--hyperparams", *hyperparams
     )
     run = Run(tmp_path / algo / f"{env}_1")
-    assert code == 0 and "10 bp" * (preset == "default") in out and run.data["test"][0] not in out
+    terms = "next open, 10 bp" if preset == "default" else "same close, 0 bp"
+    assert code == 0 and terms in out and run.data["test"][0] not in out
     steps = run.result["steps"]
     assert cli("train", "--resume", run.path, "-n", steps + 8)[0] == 0 and run.result["steps"] >= steps + 8
     code, out, _ = cli("enjoy", *options, "--no-render", "--json")
@@ -107,7 +112,7 @@ def test_enjoy_records_a_market(cli, run, tmp_path):
         (["--hyperparams", "policy_kwargs.widht:8"], "width"),
         (["--hyperparams", "gamma=0.9"], "name:value"),
         (["--env-kwargs", "comission:0"], "commission"),
-        (["--env-kwargs", "commission:-1"], "from 0 to"),
+        (["--env-kwargs", "commission:-1"], "commission must be a number of at least 0"),
         (["--env-kwargs", "fill:open"], "next_open"),
         (["--env-kwargs", "span:test"], "training span"),
         (["--test-start", "01/02/2002"], "YYYY-MM-DD"),
@@ -129,7 +134,8 @@ def test_a_mistake_gets_one_line_and_leaves_no_run(cli, bars_file, tmp_path, wor
 def test_help_and_training_import_only_what_they_need(bars_file, tmp_path):
     script = f"""
 import sys
-from sb3_semioffline.zoo.cli import main, make_parser
+from sb3_semioffline.zoo.cli import main
+from sb3_semioffline.zoo.cli.arguments import make_parser
 make_parser().format_help()
 assert not {{"torch", "pandas"}} & set(sys.modules)
 main(["train", "--algo", "hindsight", "--env", "Portfolio-v0", "--data", {str(bars_file)!r}, "-n", "1"])

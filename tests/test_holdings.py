@@ -17,6 +17,7 @@ def read(tmp_path, text, tickers=UNIVERSE, **options):
     "text",
     [
         "ticker,shares\nAAPL,1200\nNA,0.5\n000001,100\ncash,12500.75\n",
+        "ticker,shares\nAAPL,1200\nNA,0.5\n000001,100\ncash,€12500.75\n",
         "AAPL,1200\nNA,.5\n000001,100\nCASH,12500.75",
         "\ufeffMy account\n\nQuantity;Symbol\n1.200;aapl \n0,5;NA\n;\n100;'000001\n12.500,75 €;Cash\n",
         'Symbol,Name,Qty\nAAPL,"Apple, Inc.","1,200"\nNA,,0.5\n000001,,100\ncash,,"$12,500.75"\nTotal,,9\n',

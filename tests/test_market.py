@@ -91,6 +91,7 @@ def test_gaps_follow_the_index_for_features_but_are_frozen_for_the_account():
 def test_days_without_volume_or_locked_at_a_limit_are_not_tradable(bars):
     one = bars[bars["ticker"] == "A000"].reset_index(drop=True)
     one.loc[100, "volume"] = 0
+    one.loc[100, ["open", "high", "low", "close", "adj_close"]] = one.loc[99, ["close"] * 4 + ["adj_close"]].to_numpy()
     one.loc[200, ["open", "high", "low"]] = one.loc[200, "close"]
     assert list((~build_market(load_prices(one)).tradable[:, 0]).nonzero()[0]) == [100, 200]
     copies = one.assign(open=one["close"], high=one["close"], low=one["close"], volume=0)

@@ -14,7 +14,7 @@ import pytest
 from sb3_semioffline.data.readers import tables
 from sb3_semioffline.data.sources import load_prices
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.zoo import data
+from sb3_semioffline.zoo.cli import data_command as data
 
 SHARED = Path(__file__).parents[2] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="vendors' files are not shipped")

@@ -16,11 +16,11 @@ import pytest
 import torch as th
 from stable_baselines3.common.save_util import data_to_json
 
-from sb3_semioffline import SCMDPSAC, Run, UserError, backtest_runs, make_vec_env, resume, train
+from sb3_semioffline import SCMDPSAC, Run, UserError, backtest_runs, resume, train
 from sb3_semioffline.zoo.checkpoints import restore_checkpoint, save_checkpoint
 from sb3_semioffline.zoo.config import make_config
+from sb3_semioffline.zoo.models import make_keep_best, make_model
 from sb3_semioffline.zoo.supervisor import Supervisor
-from sb3_semioffline.zoo.training import make_keep_best, make_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -129,9 +129,9 @@ def test_divergence_stops_the_run_with_its_cause(prices, tmp_path, algo):
 
 
 def test_runs_started_at_once_get_their_own_folders(run, prices, tmp_path):
-    env = make_vec_env("Portfolio-v0", data=prices).env
+    model = make_model(run.config, {"data": prices})
     with ThreadPoolExecutor(8) as pool:
-        names = set(pool.map(lambda _: Run.create(tmp_path, run.config, env).path.name, range(8)))
+        names = set(pool.map(lambda _: Run.create(tmp_path, run.config, model).path.name, range(8)))
     assert names == {f"Portfolio-v0_{n}" for n in range(1, 9)}
 
 
@@ -160,8 +160,8 @@ def test_opening_a_run_executes_nothing(copy, tmp_path, member):
 
 def test_a_newer_format_is_refused(copy):
     path = copy.path / "config.yml"
-    path.write_text(path.read_text().replace("format: 1\n", "format: 2\n"))
-    with pytest.raises(UserError, match="has format 2"):
+    path.write_text(path.read_text().replace("format: 2\n", "format: 3\n"))
+    with pytest.raises(UserError, match="has format 3"):
         Run(copy.path)
 
 

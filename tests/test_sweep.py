@@ -11,8 +11,8 @@ from distributed import LocalCluster
 
 from sb3_semioffline import Run, UserError
 from sb3_semioffline.zoo.config import make_config
+from sb3_semioffline.zoo.sweep.plan import read_plan
 from sb3_semioffline.zoo.sweep.runner import run_sweep
-from sb3_semioffline.zoo.sweep.spec import read_spec
 from sb3_semioffline.zoo.sweep.workers import Workers
 
 SPEC = """
@@ -36,7 +36,7 @@ def test_a_sweep_gives_the_same_on_a_cluster_that_loses_a_worker(bars_file, tmp_
     spec.write_text(SPEC.format(data=bars_file))
     sweep = run_sweep(spec, local, jobs=1)
     assert len(sweep.failures) == 4 and all("broken" in line and "action='weights'" in line for line in sweep.failures)
-    assert sweep.results["label"].tolist() == ["equal_weight", *["hindsight"] * 2, *["scmdp_sac"] * 2]
+    assert sweep.results["label"].tolist() == ["benchmark", "equal_weight", *["hindsight"] * 2, *["scmdp_sac"] * 2]
 
     jobs = pd.read_csv(local / "jobs.csv")
     trials, final = jobs.dropna(subset="trial"), jobs[jobs["trial"].isna() & (jobs["label"] == "hindsight")]
@@ -78,7 +78,7 @@ def test_a_crashed_process_fails_only_its_own_job():
 
 @pytest.mark.parametrize("name", ["study_paper", "study_defaults", "real_markets", "walk_forward"])
 def test_the_example_sweeps_are_valid(name):
-    for cell in read_spec(Path(__file__).parents[1] / "examples" / f"{name}.yml").cells:
+    for cell in read_plan(Path(__file__).parents[1] / "examples" / f"{name}.yml").cells:
         assert make_config(cell.algo, cell.env, preset=cell.preset, hyperparams=cell.hyperparams).algo == cell.algo
 
 
@@ -96,4 +96,4 @@ def test_the_example_sweeps_are_valid(name):
 def test_a_bad_spec_is_refused(tmp_path, text, message):
     (tmp_path / "spec.yml").write_text(text)
     with pytest.raises(UserError, match=message):
-        read_spec(tmp_path / "spec.yml")
+        read_plan(tmp_path / "spec.yml")

@@ -7,6 +7,7 @@ Portfolio-v0: &portfolio
   batch_size: 256
   n_epochs: 4
   gamma: 0.9
+  validation: {evidence: null}
   policy_kwargs: {log_std_init: -1.0}
   env_kwargs: {reward_scale: 100}
 

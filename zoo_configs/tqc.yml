@@ -7,6 +7,7 @@ Portfolio-v0: &portfolio
   buffer_size: 50000
   ent_coef: auto_0.01
   gamma: 0.9
+  validation: {evidence: null}
   env_kwargs: {reward_scale: 100}
 
 Nasdaq-v0: *portfolio

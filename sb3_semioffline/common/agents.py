@@ -181,7 +181,7 @@ class PlayedAgent:
                 memory.update(state=state, episode_start=np.zeros(n_rows, dtype=bool))
             return actions, None
 
-        return record(self.env, act, Recording(days, self.last_account))
+        return record(self.env, act, Recording(self.simulator, days, self.last_account))
 
     def _ask_function(self, function: WeightFunction, observations: Any, n_rows: int) -> tuple[np.ndarray, Strategy]:
         if isinstance(observations, dict):
@@ -212,15 +212,20 @@ def no_actions(env: AnyEnv, n_rows: int) -> np.ndarray:
 
 
 def make_agent(
-    decider: Model | WeightFunction, env: AnyEnv, last_day: int, normaliser: VecNormalize | None = None
+    decider: Model | WeightFunction,
+    env: AnyEnv,
+    last_day: int,
+    normaliser: VecNormalize | None = None,
+    simulator: Simulator | None = None,
 ) -> Agent:
     """
     The strategy of a model or function in an env, with the env's wrappers honoured.
 
     :param last_day: The last close at which it will be asked to decide
     :param normaliser: Scales the observations, unless the env has a ``VecNormalize``; by default the model's own
+    :param simulator: Takes the place of the env's own, to act on newer prices
     """
-    simulator = one_market_env(env, "an agent").simulator
+    simulator = simulator or one_market_env(env, "an agent").simulator
     if not isinstance(decider, Model) and not callable(decider):
         raise UserError(f"an agent is an SB3 model, a function or a DataFrame of weights, not {decider!r:.60}")
     if any(isinstance(layer, VecNormalize) for layer in layers(env)):

@@ -94,8 +94,8 @@ class KeepBest(BaseCallback):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best = dict(state["best"])
-        self.best_weights = self.best.pop("weights", {})  # type: ignore[arg-type]
+        self.best = {name: value for name, value in state["best"].items() if name != "weights"}
+        self.best_weights = state["best"].get("weights", {})
         self.averaged_weights = state["averaged"]
         self._trials = [daily.cpu().numpy() for daily in state.get("trials", [])]  # format 1 has none
 

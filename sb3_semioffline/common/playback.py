@@ -8,7 +8,7 @@ honour it is to step it. So a ``Recorder`` takes the place of the market env, be
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from sb3_semioffline.common.env_access import AnyEnv, changing_wrappers, layers,
 from sb3_semioffline.envs.market_env import MarketEnv, MarketVecEnv
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.simulation.account import Account
-from sb3_semioffline.simulation.simulator import Observation, State, Strategy
+from sb3_semioffline.simulation.simulator import Observation, Simulator, State, Strategy
 
 # From the wrapped observations of a VecEnv: its actions, and None. Or, for an agent that chooses weights
 # and takes no action: any action, and the strategy that gives those weights.
@@ -37,6 +37,7 @@ class Recording:
     :param rewards: For each step between closes, as the wrappers gave them
     """
 
+    simulator: Simulator
     days: range
     last_account: Account | None = None
     chosen: Strategy | None = None
@@ -55,6 +56,7 @@ class Recorder(gym.Wrapper):
 
     def __init__(self, env: MarketEnv, recording: Recording):
         super().__init__(copy(env))  # the user's env keeps its own episode
+        self.env.simulator = recording.simulator
         self.recording = recording
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
@@ -79,7 +81,7 @@ class Recorder(gym.Wrapper):
 
     def _arrive(self, state: State) -> Observation:
         if state.day == self.recording.days[-1] and self.recording.last_account is not None:
-            state = state._replace(account=self.recording.last_account)
+            state = replace(state, account=self.recording.last_account)
         self.env.state = state  # a wrapper may read it, as `self.unwrapped.state`
         return self.env.simulator.observe(state)
 

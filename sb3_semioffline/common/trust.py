@@ -5,6 +5,7 @@ The zero action holds the benchmark. So a policy with a trust of 0 does nothing,
 has learned. ``KeepBest`` sets it by the evidence on validation.
 """
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, TypeVar
 
@@ -53,6 +54,17 @@ def with_trust(policy_class: type[Policy]) -> type[Policy]:
     if issubclass(policy_class, Trusted):
         return policy_class
     return type(f"Trusted{policy_class.__name__}", (Trusted, policy_class), {})
+
+
+def without_trust(policy_class: type[BasePolicy]) -> type[BasePolicy]:
+    """The class that ``with_trust`` was given."""
+    first, *others = policy_class.__bases__
+    return others[0] if first is Trusted and others else policy_class
+
+
+def has_trust(weights: Mapping[str, th.Tensor]) -> bool:
+    """Whether stored weights are those of a policy with a trust."""
+    return "trust" in weights
 
 
 def trust_of(policy: object) -> float | None:

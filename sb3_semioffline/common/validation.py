@@ -104,7 +104,9 @@ class PortfolioValidation:
     @cached_property
     def _benchmark_rewards(self) -> np.ndarray:
         nothing = (no_actions(self.env, self.env.num_envs), benchmark(self.passive))
-        return self._rewards([record(self.env, lambda _: nothing, Recording(days)) for days in self._windows()])
+        simulator = one_market_env(self.env, "KeepBest").simulator
+        recordings = [Recording(simulator, days) for days in self._windows()]
+        return self._rewards([record(self.env, lambda _: nothing, recording) for recording in recordings])
 
 
 def t_statistic(daily: np.ndarray) -> float:

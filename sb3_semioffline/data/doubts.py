@@ -27,6 +27,19 @@ ACCUSATIONS = {
 
 
 @dataclass(frozen=True)
+class Settled:
+    """A ``splits`` option that was given for some tickers' prices up to a date. It says nothing of any others."""
+
+    splits: Pairs | None
+    tickers: Collection[str]
+    until: pd.Timestamp
+
+    def rules_on(self, ticker: str, date: pd.Timestamp) -> "Rules | None":
+        covered = date <= self.until and ticker_key(ticker) in map(ticker_key, self.tickers)
+        return Rules.parse(self.splits) if covered else None
+
+
+@dataclass(frozen=True)
 class Rules:
     """
     The ``splits`` option.
@@ -34,13 +47,15 @@ class Rules:
     :param for_splits: The rule that was given with no ticker. It covers splits only, so that settling those
         does not let a hundredfold error through as well
     :param by_ticker: Rules for whatever is in doubt about a ticker
+    :param settled: What was decided of the earlier days, which stands
     """
 
     for_splits: str | None
     by_ticker: dict[str, str]
+    settled: Settled | None = None
 
     @classmethod
-    def parse(cls, splits: Pairs | None) -> "Rules":
+    def parse(cls, splits: Pairs | None, settled: Settled | None = None) -> "Rules":
         """Read "adjust", "AAPL=adjust,GE=keep", "keep,GE=drop" or a mapping of tickers to rules."""
         if isinstance(splits, Mapping):
             items = [f"{ticker}={rule}" for ticker, rule in splits.items()]
@@ -56,14 +71,22 @@ class Rules:
             else:
                 check_choice("splits", rule, (ADJUST, KEEP))
                 for_splits = rule
-        return cls(for_splits, by_ticker)
+        return cls(for_splits, by_ticker, settled)
 
     def for_ticker(self, ticker: str) -> str | None:
         named = (rule for name, rule in self.by_ticker.items() if ticker_key(name) == ticker_key(ticker))
         return next(named, self.by_ticker.get(EVERY))
 
+    def for_future(self, ticker: str, first_date: pd.Timestamp) -> str | None:
+        """What to do with a ticker's prices that are dated in the future, from ``first_date`` on."""
+        earlier = self.settled and self.settled.rules_on(ticker, first_date)
+        return (earlier or self).for_ticker(ticker)
+
     def for_jump(self, jump: Jump) -> str | None:
         """What to do with a jump, or None if the user has yet to say."""
+        earlier = self.settled and self.settled.rules_on(jump.ticker, jump.date)
+        if earlier and (decided := earlier.for_jump(jump)):
+            return decided
         rule = self.for_ticker(jump.ticker)
         if jump.kind in (Kind.REAL, Kind.REOPENING):
             return ADJUST if rule == ADJUST and jump.ratio else KEEP
@@ -104,7 +127,8 @@ def _settle_future(prices: Prices, rules: Rules) -> Prices:
         return prices
     future = prices.close.notna() & (prices.dates > latest)[:, None]
     found = {ticker: f"{ticker} on {future[ticker].idxmax():%Y-%m-%d}" for ticker in future.columns[future.any()]}
-    unsettled = [ticker for ticker in found if rules.for_ticker(ticker) not in (KEEP, DROP)]
+    decided = {ticker: rules.for_future(ticker, future[ticker].idxmax()) for ticker in found}
+    unsettled = [ticker for ticker in found if decided[ticker] not in (KEEP, DROP)]
     if unsettled:
         first, *others = (found[ticker] for ticker in unsettled)
         raise UserError(
@@ -112,7 +136,7 @@ def _settle_future(prices: Prices, rules: Rules) -> Prices:
             f"give {rules.offer(unsettled, DROP)} to leave out such days, or {rules.offer(unsettled, KEEP)} "
             "if they are a simulation's"
         )
-    kept = [ticker for ticker in found if rules.for_ticker(ticker) == KEEP]
+    kept = [ticker for ticker in found if decided[ticker] == KEEP]
     dropped = [ticker for ticker in found if ticker not in kept]
     if kept:
         prices = prices.noting(f"Kept prices dated in the future: {listing(found[ticker] for ticker in kept)}")

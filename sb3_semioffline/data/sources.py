@@ -11,7 +11,7 @@ from typing import TypedDict
 
 import pandas as pd
 
-from sb3_semioffline.data.doubts import Rules
+from sb3_semioffline.data.doubts import Rules, Settled
 from sb3_semioffline.data.options import Pairs, Spelling, column_choices, listing
 from sb3_semioffline.data.prices import Prices, ticker_key
 from sb3_semioffline.data.readers.columns import NAMES
@@ -188,6 +188,7 @@ def load_prices(
     decimal: str | None = None,
     splits: Pairs | None = None,
     refresh: bool = False,
+    settled: Settled | None = None,
 ) -> Prices:
     """
     Clean daily prices, or a :class:`UserError` that says what is wrong with them.
@@ -204,11 +205,13 @@ def load_prices(
     :param splits: "adjust" or "keep" for all that looks like an unadjusted split. By ticker, as in
         "AAPL=adjust,GE=drop", it also settles impossible jumps and dates in the future. Without it they are refused
     :param refresh: Fetch from Yahoo even what is in the cache
+    :param settled: The ``splits`` that a run was made with, which hold for its own tickers and days only
     """
     spelling = Spelling(column_choices(columns), date_format, decimal)
     for role in spelling.columns:
         check_choice("column", role, NAMES)
-    request = Request(to_tickers(tickers), _to_day("start", start), _to_day("end", end), spelling, Rules.parse(splits))
+    rules = Rules.parse(splits, settled)
+    request = Request(to_tickers(tickers), _to_day("start", start), _to_day("end", end), spelling, rules)
     if request.start and request.end and request.start > request.end:
         raise UserError(f"start ({request.start:%Y-%m-%d}) is after end ({request.end:%Y-%m-%d})")
 

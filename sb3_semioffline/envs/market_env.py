@@ -1,7 +1,7 @@
 """A simulator as a gymnasium env and as a batched VecEnv."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +12,7 @@ from sb3_semioffline.envs import chart
 from sb3_semioffline.envs.batched import BatchedEnv, Infos
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.market.market import Market, build_market
-from sb3_semioffline.market.spans import Span
+from sb3_semioffline.market.spans import Span, Spans
 from sb3_semioffline.market.spec import MarketSpec
 from sb3_semioffline.settings import Count, checked
 from sb3_semioffline.simulation.rules import Rules
@@ -54,14 +54,29 @@ class MarketEnv(gym.Env):
     ):
         for name in settings:
             check_choice("env setting", name, self.setting_names())
-        self.market_spec = MarketSpec.among(self.default_universe, settings)
-        prices, self.spans = self.market_spec.prepare()
-        self.simulator = self.make_simulator(prices, settings)
-        self._span = span
-        if len(self.days) < 2:
-            raise UserError(f"the {span} span has under two days; choose an earlier test_start")
+        spec = MarketSpec.among(self.default_universe, settings)
+        prices, spans = spec.prepare()
+        self._set_up(spec, self.make_simulator(prices, settings), spans, span)
         self.episode_length = episode_length
         self.render_mode = render_mode
+
+    @classmethod
+    def around(cls, simulator: Simulator) -> Self:
+        """An env in which a trained agent acts on a simulator's whole market, however short that is."""
+        prices = simulator.market.prices
+        all_test = Spans(train=range(0), validation=range(0), test=range(len(prices.dates)))
+        env = cls.__new__(cls)
+        env._set_up(MarketSpec(cls.default_universe, prices), simulator, all_test, "test")
+        env.episode_length = None
+        return env
+
+    def _set_up(self, spec: MarketSpec, simulator: Simulator, spans: Spans, span: Span) -> None:
+        self.market_spec = spec
+        self.simulator = simulator
+        self.spans = spans
+        self._span = span
+        if len(self.days) < 2:
+            raise UserError(f"the {span} span has under two days; choose an earlier {span}_start")
         self.observation_space = self.simulator.observation_space
         self.action_space = self.simulator.action_space
         self._wealth_so_far: list[float] = []

@@ -38,5 +38,5 @@ class PortfolioEnv(MarketEnv):
     See `MarketEnv`.
     """
 
-    simulator_class = PortfolioSimulator
+    simulator_class = PortfolioSimulator  # type: ignore[assignment]  # mypy does not apply the array type's default
     default_universe = "Portfolio-v0"

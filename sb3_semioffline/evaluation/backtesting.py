@@ -1,7 +1,7 @@
 """Running an agent and the baselines over the same days, through the same account."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from sb3_semioffline.settings import Count, Number, Settings
 from sb3_semioffline.simulation.passive import benchmark, buy_and_hold, equal_weight, passive_simulator
 from sb3_semioffline.simulation.simulator import Simulator, Strategy
 
-Decider = Model | WeightFunction | pd.DataFrame
+Decider: TypeAlias = Model | WeightFunction | pd.DataFrame
 
 
 class BacktestOptions(Settings):

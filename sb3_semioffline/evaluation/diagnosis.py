@@ -1,5 +1,7 @@
 """Plain warnings about an agent, its universe and holdings that could not be sold."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -46,7 +48,7 @@ def _diagnose_outputs(agent: ModelAgent | FunctionAgent, track: Track) -> list[s
         if saturated > MOSTLY:
             findings.append(f"The agent saturates its actions: {saturated:.0%} of them are at a limit.")
 
-    on_other_days = agent.output(states._replace(day=np.roll(states.day, SAMPLED_DAYS // 2)))
+    on_other_days = agent.output(replace(states, day=np.roll(states.day, SAMPLED_DAYS // 2)))
     tolerance = SAME_ACTION if isinstance(agent, ModelAgent) else SAME_WEIGHT
     if len(track.days) > MIN_DAYS and np.allclose(outputs, on_other_days, rtol=SAME_ACTION, atol=tolerance):
         findings.append("The agent ignores its inputs: it does the same when shown another day's market.")

@@ -99,15 +99,15 @@ def make_orders(
     day = len(market.dates) - 1
     tickers = np.array(market.tickers, dtype=object)
     listed = market.prices.close.notna().any().to_numpy()
-    # Adjusted shares times this are worth what as many real shares are.
+    # The adjusted shares that one real share counts as.
     unit = market.unit[day]
     price = market.close[day] * unit
 
     held = np.array([shares.get(ticker, 0.0) for ticker in tickers]) * listed
-    account = mark(np.float64(cash), held * ~delisted * unit, market.close[day])  # type: ignore[type-var]
+    account = mark(np.asarray(cash, np.float64), held * ~delisted * unit, market.close[day])
     if not account.wealth > 0:
         raise UserError("the holdings have no cash and nothing in the model's universe, so there is nothing to trade")
-    targets, adjusted_orders = _decide(simulator, members, account, first_day, day)  # type: ignore[arg-type]
+    targets, adjusted_orders = _decide(simulator, members, account, first_day, day)
     orders = adjusted_orders / unit
     if simulator.rules.lot:
         orders = orders.round(SHARE_DECIMALS)

@@ -1,6 +1,7 @@
 """A finished backtest: its tables, its verdict and its files."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -136,9 +137,15 @@ class Backtest:
     def _remarks(self) -> list[str]:
         return [*self.findings(), *(f"Note: {warning}" for warning in self.warnings)]
 
-    def __repr__(self) -> str:
+    def describe(self, details: Sequence[str] = ()) -> str:
+        """The table, any lines of ``details``, the evidence and the verdict."""
         table = format_figures(self.metrics).to_string()
-        return "\n".join([f"{self.title}: {self.heading}", "", table, "", *self._remarks(), "", self.sentence])
+        return "\n".join(
+            [f"{self.title}: {self.heading}", "", table, *details, "", *self._remarks(), "", self.sentence]
+        )
+
+    def __repr__(self) -> str:
+        return self.describe()
 
     def _repr_html_(self) -> str:
         paragraphs = [f"{self.title}: {self.heading}", *self._remarks()]

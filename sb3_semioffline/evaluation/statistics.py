@@ -47,7 +47,7 @@ def compare(agent: np.ndarray, benchmark: np.ndarray, days_a_year: float, risk_f
 
     block_days = round(len(agent) ** (1 / 3))  # the usual rule for estimating a variance
     bootstrap = CircularBlockBootstrap(block_days, agent, benchmark, seed=0)
-    low, high = np.quantile(bootstrap.apply(difference, RESAMPLES), INTERVAL)  # type: ignore[arg-type]
+    low, high = np.quantile(bootstrap.apply(difference, RESAMPLES), INTERVAL)
     return Comparison(difference(agent, benchmark), (float(low), float(high)))
 
 

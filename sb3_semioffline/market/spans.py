@@ -61,6 +61,7 @@ def split(
     """
     By default the test is the last 20% of the days, and validation the last 20% of those before it.
 
+    :param validation_start: A date, or ``"none"`` to train on all the days before the test
     :param test_start: A date, or ``"none"`` to keep no test
     """
     end = len(prices.dates)
@@ -73,6 +74,8 @@ def split(
         test = first_day(prices, "test_start", test_start)
     if validation_start is None:
         validation = test - round(HELD_OUT * (test - start))
+    elif str(validation_start).lower() == "none":
+        validation = test
     else:
         validation = first_day(prices, "validation_start", validation_start)
         if test - validation < 2:

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias
 
 import pandas as pd
 from pydantic import InstanceOf
 
+from sb3_semioffline.data.doubts import Settled
 from sb3_semioffline.data.prices import Prices
-from sb3_semioffline.data.sources import load_prices
+from sb3_semioffline.data.sources import load_prices, source_paths
 from sb3_semioffline.data.universes import UNIVERSES
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.indicators import INDICATORS, PAPER_INDICATORS
@@ -17,8 +18,7 @@ from sb3_semioffline.market.lookahead import Feature, causal_feature
 from sb3_semioffline.market.spans import Date, Spans, first_day, parse_date, split
 from sb3_semioffline.settings import Share, checked
 
-Item = TypeVar("Item")
-PriceSource = str | Path | pd.DataFrame | Prices
+PriceSource: TypeAlias = str | Path | pd.DataFrame | Prices
 
 DATES = ("start", "end", "train_start", "validation_start", "test_start")
 READING = ("columns", "date_format", "decimal", "splits", "refresh")
@@ -34,7 +34,7 @@ class MarketSpec:
     :param tickers: The tickers to take from ``data``, or to fetch without it
     :param start: The first day to read; ``end`` is the last
     :param train_start: The first day to train on; earlier days only warm up the indicators
-    :param validation_start: The first day of the validation span
+    :param validation_start: The first day of the validation span, or ``"none"``
     :param test_start: The first day of the test span, or ``"none"``
     :param coverage: Keep only assets with a price on over this share of the days before the test
     :param indicators: True for all built-in indicators, False for none, ``"paper"``, or a list of names
@@ -67,7 +67,7 @@ class MarketSpec:
     def among(cls, universe: str, settings: Mapping[str, Any]) -> Self:
         """The spec that an env's settings hold, among those about other things."""
         own = {name: settings[name] for name in cls.names() if name in settings}
-        return cls(**{"universe": universe} | own)
+        return cls(own.pop("universe", universe), **own)
 
     def plain(self) -> dict[str, Any]:
         """The settings as a config file can hold them: ``data`` is True for a table, and functions are names."""
@@ -86,7 +86,7 @@ class MarketSpec:
 
     def paths(self) -> list[Path]:
         """The files and folders that the prices are read from."""
-        return [] if isinstance(self.data, bool) or not isinstance(self.data, str | Path) else [Path(self.data)]
+        return [] if isinstance(self.data, bool) else source_paths(self.data, self.universe)
 
     def ticker_names(self) -> list[str] | None:
         return None if self.tickers is None else [str(ticker) for ticker in as_list(self.tickers)]
@@ -108,8 +108,12 @@ class MarketSpec:
             named[name] = feature if callable(feature) else None
         return named
 
-    def read(self) -> Prices:
-        """The prices, with the features as their only extra columns."""
+    def read(self, settled: Settled | None = None) -> Prices:
+        """
+        The prices, with the features as their only extra columns.
+
+        :param settled: See ``load_prices``
+        """
         if isinstance(self.data, bool):
             raise UserError("this run was trained on a table in memory; give its prices with --data")
         prices = load_prices(
@@ -118,6 +122,7 @@ class MarketSpec:
             tickers=self.ticker_names(),
             start=parse_date("start", self.start) if self.start else None,
             end=parse_date("end", self.end) if self.end else None,
+            settled=settled,
             **{name: getattr(self, name) for name in READING},
         )
         extras = {}
@@ -166,7 +171,7 @@ def _keep_covered(prices: InstanceOf[Prices], days: slice, coverage: Share) -> P
     return prices.select(list(covered.index[covered])).noting(note)
 
 
-def as_list(values: Iterable[Item] | Item | str) -> list[Item | str]:
+def as_list(values: object) -> list[Any]:
     """A list, also from one value or from names separated by commas."""
     if isinstance(values, str):
         return [value.strip() for value in values.split(",")]

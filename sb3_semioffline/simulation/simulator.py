@@ -24,7 +24,8 @@ JUST_OVER_ALL = 1 + 1e-15
 BASIS_POINTS = 10_000
 
 
-class State(NamedTuple, Generic[Array]):
+@dataclass(slots=True)  # never changed, but not frozen: that would slow each step by a tenth
+class State(Generic[Array]):
     """
     An account at the close of ``day``, in an episode that began on ``first_day``.
 
@@ -45,7 +46,11 @@ class State(NamedTuple, Generic[Array]):
 
     def arrays(self) -> list[Array]:
         """Every array of the state, in a fixed order."""
-        return [self.day, self.first_day, *self.account, *(self.fractional or ())]
+        arrays = [self.day, self.first_day]
+        for account in (self.account, self.fractional):
+            if account is not None:
+                arrays += [account.cash, account.shares, account.wealth, account.weights]
+        return arrays
 
     def rows(self, rows: Array | int) -> "State[Array]":
         """Some of a batch's accounts, or one of them."""

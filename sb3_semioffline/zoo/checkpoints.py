@@ -10,51 +10,52 @@ import pickle
 import zlib
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 
-from sb3_semioffline.common.keep_best import KeepBest
+from sb3_semioffline.common.keep_best import KeepBest, Weights
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.files import atomic_write
 
 MEMBER = "resume.pt"  # not .pth, which SB3 would take for one of the model's modules
+# A model has those of these that its algorithm needs.
 COUNTERS = ("num_timesteps", "_n_updates", "_episode_num", "_n_calls", "exploration_rate")
-DAMAGE = (
-    ValueError,
-    RuntimeError,
-    EOFError,
-    KeyError,
-    BadZipFile,
-    pickle.UnpicklingError,
-    zlib.error,
-    OSError,
-)
+DAMAGE = (ValueError, RuntimeError, EOFError, KeyError, BadZipFile, pickle.UnpicklingError, zlib.error, OSError)
+
+
+class ZipContent(NamedTuple):
+    """:param tensors: Those that belong to no module, such as SAC's entropy coefficient"""
+
+    state_dicts: dict[str, Any]
+    tensors: dict[str, th.Tensor]
 
 
 def previous(path: Path) -> Path:
     return path.with_suffix(".previous.zip")
 
 
-def damaged(path: Path) -> UserError:
+def _damaged(path: Path) -> UserError:
     way_out = f"; delete it to resume from {previous(path).name}" if previous(path).exists() else ""
     return UserError(f"{path} is damaged, or holds more than tensors{way_out}")
 
 
-def read_zip(path: Path, device: th.device | str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The state dicts and the loose tensors of an SB3 zip."""
+def read_zip(path: Path, device: th.device | str) -> ZipContent:
+    """What an SB3 zip holds, without its pickles."""
     try:
         _, state_dicts, tensors = load_from_zip_file(path, load_data=False, device=device)
     except DAMAGE as error:
-        raise damaged(path) from error
-    return state_dicts, tensors or {}
+        raise _damaged(path) from error
+    return ZipContent(state_dicts, tensors or {})
 
 
-def save_model(path: Path, model: BaseAlgorithm, weights: dict[str, th.Tensor] | None = None) -> None:
+def save_model(path: Path, model: BaseAlgorithm, weights: Weights | None = None) -> None:
     """An ordinary SB3 zip of the model, with ``weights`` in place of its policy's own."""
     own = deepcopy(model.policy.state_dict())
     model.policy.load_state_dict(weights or own)
@@ -65,37 +66,45 @@ def save_model(path: Path, model: BaseAlgorithm, weights: dict[str, th.Tensor] |
         model.policy.load_state_dict(own)
 
 
-def contents(holder: Any) -> dict[str, Any]:
-    """The arrays and numbers that a replay buffer holds."""
+def _replay_of(model: BaseAlgorithm) -> ReplayBuffer | None:
+    return model.replay_buffer if isinstance(model, OffPolicyAlgorithm) else None
+
+
+def _counters_of(model: BaseAlgorithm) -> dict[str, float]:
+    return {name: getattr(model, name) for name in COUNTERS if hasattr(model, name)}
+
+
+def _as_tensors(attributes: dict[str, Any]) -> dict[str, Any]:
+    """The arrays and numbers among an object's attributes, as torch can store them without a pickle."""
     kept: dict[str, Any] = {}
-    for name, value in (holder if isinstance(holder, dict) else vars(holder)).items():
+    for name, value in attributes.items():
         if isinstance(value, np.ndarray | th.Tensor):
             kept[name] = th.as_tensor(value)
         elif isinstance(value, dict):
-            kept[name] = contents(value)
+            kept[name] = _as_tensors(value)
         elif isinstance(value, int | float | np.generic):
             kept[name] = np.asarray(value).item()
     return kept
 
 
-def refill(holder: Any, kept: dict[str, Any]) -> None:
-    held = holder if isinstance(holder, dict) else vars(holder)
-    for name in contents(held):
-        if isinstance(held[name], dict):
-            refill(held[name], kept[name])
-        elif isinstance(held[name], np.ndarray | th.Tensor):
-            th.as_tensor(held[name]).copy_(kept[name])
+def _refill(attributes: dict[str, Any], kept: dict[str, Any]) -> None:
+    """The inverse of ``_as_tensors``. Arrays are filled in place."""
+    for name in _as_tensors(attributes).keys() & kept.keys():
+        if isinstance(attributes[name], dict):
+            _refill(attributes[name], kept[name])
+        elif isinstance(attributes[name], np.ndarray | th.Tensor):
+            th.as_tensor(attributes[name]).copy_(kept[name])
         else:
-            held[name] = kept[name]
+            attributes[name] = kept[name]
 
 
 def save_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | None) -> None:
     """Write the model as it stands, and keep the checkpoint before it."""
-    buffer = getattr(model, "replay_buffer", None)
+    replay = _replay_of(model)
     extra = {
-        "counters": contents({name: getattr(model, name) for name in COUNTERS if hasattr(model, name)}),
-        "replay": None if buffer is None else contents(buffer),
-        "keep_best": keep_best and keep_best.state_dict(),
+        "counters": _as_tensors(_counters_of(model)),
+        "replay": None if replay is None else _as_tensors(vars(replay)),  # any kind of buffer, a user's too
+        "keep_best": None if keep_best is None else keep_best.state_dict(),
     }
     archive = io.BytesIO()
     model.save(archive)
@@ -111,23 +120,33 @@ def save_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | None
 
 def restore_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | None) -> None:
     """Continue from the last checkpoint. A run killed before its first one starts over."""
-    path = next((candidate for candidate in (path, previous(path)) if candidate.exists()), path)
+    if not path.exists():
+        path = previous(path)
     if not path.exists():
         return
-    state_dicts, tensors = read_zip(path, model.device)
+    content = read_zip(path, model.device)
     try:
         with ZipFile(path) as members:
             extra = th.load(io.BytesIO(members.read(MEMBER)), map_location=model.device, weights_only=True)
-        model.set_parameters(state_dicts)
-        for name in model._get_torch_save_params()[1]:
-            getattr(model, name).data.copy_(tensors[name])
-        vars(model).update({name: extra["counters"][name] for name in COUNTERS if hasattr(model, name)})
-        if (buffer := getattr(model, "replay_buffer", None)) is not None:
-            refill(buffer, extra["replay"])
-            if hasattr(buffer, "timeouts") and buffer.size():  # episodes restart, so n-step returns stop here
-                buffer.timeouts[buffer.pos - 1] += 1 - buffer.dones[buffer.pos - 1]
-                buffer.dones[buffer.pos - 1] = 1
+        model.set_parameters(content.state_dicts)
+        _, tensor_names = model._get_torch_save_params()
+        for name in tensor_names:
+            getattr(model, name).data.copy_(content.tensors[name])
+        for name in _counters_of(model):
+            setattr(model, name, extra["counters"][name])
+        if (replay := _replay_of(model)) is not None:
+            _refill(vars(replay), extra["replay"])
+            _cut_episodes(replay)
         if keep_best is not None:
             keep_best.load_state_dict(extra["keep_best"])
     except DAMAGE as error:
-        raise damaged(path) from error
+        raise _damaged(path) from error
+
+
+def _cut_episodes(replay: ReplayBuffer) -> None:
+    """Episodes start anew on a resume. Marking the last steps as truncated stops n-step returns at them."""
+    if hasattr(replay, "timeouts") and replay.size():
+        last = replay.pos - 1
+        still_running = replay.dones[last] == 0
+        replay.timeouts[last, still_running] = 1
+        replay.dones[last] = 1

@@ -1,117 +1,185 @@
 """A run's settings: the zoo's defaults, with a preset and the user's changes laid over them."""
 
 import secrets
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import yaml
+from pydantic import Field
 
-from sb3_semioffline import ENVS, PORTFOLIO_ENVS
-from sb3_semioffline.errors import UserError, check_choice, check_range
-from sb3_semioffline.zoo.algorithms import ALGORITHMS, resolve_hyperparams, with_defaults
-from sb3_semioffline.zoo.values import merge, read_yaml
+from sb3_semioffline import ENVS, MARKET_ENVS, PORTFOLIO_ENVS
+from sb3_semioffline.common.keep_best import KeepBest
+from sb3_semioffline.envs.batched import EnvCount
+from sb3_semioffline.errors import UserError, check_choice
+from sb3_semioffline.market.spec import MarketSpec
+from sb3_semioffline.settings import Count, Settings, Whole, checked
+from sb3_semioffline.zoo.hyperparams import resolve_hyperparams, with_defaults
+from sb3_semioffline.zoo.migration import read_stored_config
+from sb3_semioffline.zoo.parsing import merge, merge_all, read_yaml
+from sb3_semioffline.zoo.parts import KINDS, Extensions, Part, with_names
+from sb3_semioffline.zoo.registry import algorithm_class, zoo_config
 
-PRESETS = ("default", "paper")
-RUN_SETTINGS = ("n_timesteps", "n_envs", "n_threads", "policy", "validation", "env_kwargs")
-PACKAGE = Path(__file__).parents[1]
-# A wheel holds the folder inside the package, and a clone beside it.
-ZOO_CONFIGS = next(path for root in (PACKAGE, PACKAGE.parent) if (path := root / "zoo_configs").is_dir())
+Preset = Literal["default", "paper"]
+Layer = dict[str, Any]
+
+# The keys of a zoo config that are the run's own. Any other goes to the algorithm.
+RUN_SETTINGS = (
+    "n_timesteps",
+    "n_envs",
+    "n_threads",
+    "policy",
+    "validation",
+    "env_kwargs",
+    "env_wrapper",
+    "frame_stack",
+    "callback",
+)
+DRAW_A_SEED = -1  # as in rl-zoo
+SEEDS = 2**32
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(Settings):
     """
+    Every resolved setting of a run. Classes are held by their dotted names.
+
     :param n_threads: Torch's threads; None leaves its default
     :param validation: ``KeepBest``'s settings, with ``n_envs`` and ``env_kwargs`` for its env;
         None keeps the last weights
+    :param env_wrapper: Gymnasium wrappers for each env, innermost first
+    :param frame_stack: The agent sees so many of the latest observations at once
+    :param callback: SB3 callbacks for training
     """
 
     algo: str
     env: str
-    preset: str
-    seed: int
-    n_timesteps: int
-    n_envs: int
-    n_threads: int | None
+    preset: Preset = "default"
+    seed: Annotated[Whole, Field(ge=0, lt=SEEDS)]
+    n_timesteps: Annotated[Count, Field(le=10**12)] = 50_000
+    n_envs: EnvCount = 1
+    n_threads: Annotated[Count, Field(le=1024)] | None = 1
     policy: str
     hyperparams: dict[str, Any]
     validation: dict[str, Any] | None
     env_kwargs: dict[str, Any]
+    env_wrapper: list[Part] = Field(default_factory=list)
+    frame_stack: Annotated[Count, Field(le=1000)] = 1
+    callback: list[Part] = Field(default_factory=list)
+
+    def extensions(self) -> Extensions:
+        """The user's own classes that another process needs to run this config."""
+        settings = self.hyperparams | self.hyperparams["policy_kwargs"]
+        names = [self.policy, *(value for name, value in settings.items() if name in KINDS)]
+        names += [name for part in self.env_wrapper + self.callback for name in part]
+        return Extensions.of(self.algo, names)
 
 
-def zoo_entry(algo: str, env: str, preset: str, conf_file: str | Path | None) -> dict[str, Any]:
-    """The env's entry in the algorithm's file, with that of ``conf_file`` laid over it."""
-    entries = read_yaml(ZOO_CONFIGS / f"{algo}.yml")
-    if env not in entries:
-        raise UserError(f"{algo} does not run on {env}; choose from: {', '.join(e for e in ENVS if e in entries)}")
-    layers = [entries[env]]
-    if conf_file is not None:
-        own = read_yaml(conf_file)
-        if "format" in own:  # a run's config.yml, which repeats the run
-            stored = read_yaml(conf_file, yaml.SafeLoader)
-            return stored["hyperparams"] | {name: stored[name] for name in RUN_SETTINGS}
-        layers.append(own.get(env, own.get("default")))
-        if not isinstance(layers[-1], dict):
-            raise UserError(f"{conf_file} has no settings under {env!r} or 'default', only: {', '.join(own)}")
-    if preset == "paper" and not any("paper" in layer for layer in layers):
-        raise UserError(f"{algo} on {env} is in neither paper, so its only preset is 'default'")
-    entry: dict[str, Any] = {}
-    for layer in layers:
-        entry = merge(entry, {name: value for name, value in layer.items() if name != "paper"})
-        entry = merge(entry, layer.get("paper", {}) if preset == "paper" else {})
-    return entry
+class ValidationEnv(Settings):
+    """The keys of ``validation`` that are about its env."""
+
+    n_envs: EnvCount = 1
+    env_kwargs: dict[str, Any] = Field(default_factory=dict)
 
 
+@checked
 def make_config(
     algo: str,
     env: str,
     *,
-    seed: int | None = None,
-    n_timesteps: int | None = None,
-    preset: str = "default",
+    seed: Whole | None = None,
+    n_timesteps: Count | None = None,
+    preset: Preset = "default",
     conf_file: str | Path | None = None,
     env_kwargs: dict[str, Any] | None = None,
     hyperparams: dict[str, Any] | None = None,
 ) -> Config:
     """Resolve and check every setting but the env's. Without a ``seed``, one is drawn and recorded."""
-    check_choice("algo", algo, ALGORITHMS)
+    algorithm = algorithm_class(algo)
     check_choice("env", env, ENVS)
-    check_choice("preset", preset, PRESETS)
-    entry = merge(zoo_entry(algo, env, preset, conf_file), hyperparams or {})
-    entry = merge(entry, {"env_kwargs": env_kwargs or {}})
+    own_settings = merge_all(hyperparams or {}, {"env_kwargs": env_kwargs or {}})
+    own_settings = with_names(own_settings, may_import=True)
     if n_timesteps is not None:
-        entry["n_timesteps"] = n_timesteps
-    seed = secrets.randbelow(2**31) if seed in (None, -1) else seed
-    counts = {name: entry.pop(name, 1) for name in ("n_timesteps", "n_envs", "n_threads")}
-    check_range("seed", seed, 0, 2**32 - 1)
-    check_range("n_timesteps", counts["n_timesteps"], 1, 1e12)
-    check_range("n_envs", counts["n_envs"], 1, 65_536)
-    check_range("n_threads", counts["n_threads"] or 1, 1, 1024)
-    policy = entry.pop("policy", "MultiInputPolicy" if env in PORTFOLIO_ENVS else "MlpPolicy")
-    env_settings, validation = entry.pop("env_kwargs"), entry.pop("validation", {})
-    if "span" in env_settings:
+        own_settings["n_timesteps"] = n_timesteps
+    entry = merge(_defaults(algo, env, preset, conf_file, own_settings), own_settings)
+
+    run_settings = {name: entry.pop(name) for name in RUN_SETTINGS if name in entry}
+    run_settings.setdefault("policy", _default_policy(algorithm.policy_aliases, env))
+    run_settings["validation"] = resolve_validation(run_settings.get("validation", {}))
+    if "span" in run_settings["env_kwargs"]:
         raise UserError("train always learns on the training span; move its end with --test-start")
+    if run_settings["validation"] is None and env in MARKET_ENVS:
+        run_settings["env_kwargs"].setdefault("validation_start", "none")  # no day is held back for nothing
     return Config(
         algo=algo,
         env=env,
         preset=preset,
-        seed=int(seed),
-        n_timesteps=int(counts["n_timesteps"]),
-        n_envs=int(counts["n_envs"]),
-        n_threads=counts["n_threads"] and int(counts["n_threads"]),
-        policy=policy,
-        hyperparams=resolve_hyperparams(algo, policy, entry),
-        validation=None if validation in (None, False) else resolve_validation(validation),
-        env_kwargs=env_settings,
+        seed=secrets.randbelow(SEEDS // 2) if seed in (None, DRAW_A_SEED) else seed,
+        hyperparams=resolve_hyperparams(algo, run_settings["policy"], entry),
+        **run_settings,
     )
 
 
-def resolve_validation(given: Any) -> dict[str, Any]:
-    from sb3_semioffline.common.keep_best import KeepBest
+def _default_policy(aliases: Mapping[str, type], env: str) -> str:
+    """The alias for the env's kind of observation, such as ``MultiInputLstmPolicy`` for a portfolio."""
+    prefix = "MultiInput" if env in PORTFOLIO_ENVS else "Mlp"
+    return next((alias for alias in aliases if alias.startswith(prefix)), f"{prefix}Policy")
 
+
+def _defaults(algo: str, env: str, preset: Preset, conf_file: str | Path | None, own_settings: Layer) -> Layer:
+    """The env's entry in the algorithm's zoo config, with that of ``conf_file`` laid over it."""
+    source = zoo_config(algo)
+    entries = source if isinstance(source, Mapping) else read_yaml(source)
+    if env not in entries and "default" not in entries:
+        raise UserError(f"{algo} does not run on {env}; choose from: {', '.join(e for e in ENVS if e in entries)}")
+    layers = [_entry_for(env, entries, f"the config of {algo}")]
+
+    if conf_file is not None:
+        own_entries = read_yaml(conf_file)
+        if "format" in own_entries:  # a run's config.yml, which repeats that run. It may be a stranger's
+            stored = read_stored_config(Path(conf_file))
+            return stored["hyperparams"] | {name: stored[name] for name in RUN_SETTINGS}
+        layers.append(_entry_for(env, own_entries, str(conf_file)))
+    if preset == "paper" and not any("paper" in layer for layer in layers):
+        raise UserError(f"{algo} on {env} is in neither paper, so its only preset is 'default'")
+
+    env_settings = merge_all(*layers, own_settings).get("env_kwargs") or {}
+    entry: Layer = {}
+    for layer in layers:
+        for section in _sections(layer, preset, env_settings):
+            entry = merge(entry, with_names(merge_all(section), may_import=True))
+    return entry
+
+
+def _entry_for(env: str, entries: Mapping[str, Any], source: str) -> Layer:
+    entry = entries.get(env, entries.get("default"))
+    if not isinstance(entry, dict):
+        raise UserError(f"{source} has no settings under {env!r} or 'default', only: {', '.join(map(str, entries))}")
+    return entry
+
+
+def _sections(entry: Layer, preset: Preset, env_settings: Mapping[str, Any]) -> list[Layer]:
+    """The parts of an entry that apply: its own settings, then the paper's, or the variants that fit the env."""
+    own = {name: value for name, value in entry.items() if name not in ("paper", "variants")}
+    if preset == "paper":
+        return [own, entry.get("paper", {})]
+    sections = [own]
+    for variant in entry.get("variants", []):
+        if not isinstance(variant, dict) or not isinstance(variant.get("when"), dict):
+            raise UserError("each of `variants` needs `when`: the env settings for which it applies")
+        if all(env_settings.get(name) == value for name, value in variant["when"].items()):
+            sections.append({name: value for name, value in variant.items() if name != "when"})
+    return sections
+
+
+def resolve_validation(given: object) -> dict[str, Any] | None:
+    if given is None or given is False:
+        return None
     if not isinstance(given, dict):
         raise UserError(f"validation must be a mapping of KeepBest's settings, or null, not {given!r}")
-    settings = dict(given)
-    env = {"n_envs": settings.pop("n_envs", 1), "env_kwargs": settings.pop("env_kwargs", {})}
-    return with_defaults("validation setting", KeepBest, settings) | env
+    env = ValidationEnv.among(given)
+    if moved := env.env_kwargs.keys() & {*MarketSpec.names(), "span"}:
+        raise UserError(
+            f"validation.env_kwargs cannot set {', '.join(sorted(moved))}: validation uses the run's own prices and "
+            "days, so that it never reaches the test. Set it in env_kwargs"
+        )
+    own = {name: value for name, value in given.items() if name not in ValidationEnv.model_fields}
+    return with_defaults("validation setting", KeepBest, own) | dict(env)

@@ -5,87 +5,102 @@ import os
 import re
 import shlex
 import shutil
-from dataclasses import asdict, fields, replace
+from collections.abc import Mapping
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired
 from uuid import uuid4
 from zipfile import BadZipFile
 
 import gymnasium as gym
+import pandas as pd
 import yaml
+from pydantic import TypeAdapter
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
+from typing_extensions import TypedDict
 
 import sb3_semioffline
-from sb3_semioffline import MARKET_ENVS
+from sb3_semioffline import ENVS, MARKET_ENVS
+from sb3_semioffline.common.env_access import WATCHING_WRAPPERS, market_envs
+from sb3_semioffline.common.seen import last_seen, mark_seen
+from sb3_semioffline.common.trust import has_trust
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.envs.batched import make_env
 from sb3_semioffline.envs.market_env import MarketEnv
 from sb3_semioffline.envs.portfolio import PortfolioEnv
 from sb3_semioffline.envs.trading import TradingEnv
-from sb3_semioffline.errors import UserError, check_choice
+from sb3_semioffline.errors import UserError, check_choice, one_line
 from sb3_semioffline.files import write_text
 from sb3_semioffline.market.calendar import YEAR
-from sb3_semioffline.market.spec import READING, MarketSpec
+from sb3_semioffline.market.listings import last_priced_days
+from sb3_semioffline.market.spans import Spans
+from sb3_semioffline.settings import user_errors
 from sb3_semioffline.simulation.simulator import Simulator
-from sb3_semioffline.zoo.algorithms import build_model
 from sb3_semioffline.zoo.checkpoints import read_zip
 from sb3_semioffline.zoo.config import Config
-from sb3_semioffline.zoo.values import read_yaml
+from sb3_semioffline.zoo.migration import FORMAT, read_stored_config
+from sb3_semioffline.zoo.models import make_acting_model, vectorise
+from sb3_semioffline.zoo.parts import Part, find_class
 
-FORMAT = 1
 SHIPPED = Path(__file__).parent / "agents"
 LIBRARIES = ("stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy", "pandas")
+HASH_DIGITS = 12  # as many as are shown
+STEP = "time/total_timesteps"
 
 
-class Spaces(gym.Env):
-    """As much of an env as rebuilding a model needs."""
+class RunData(TypedDict):
+    """
+    What a run on a market records of its prices. Each span is its first and last date.
 
-    def __init__(self, source: Any):
-        self.observation_space, self.action_space = source.observation_space, source.action_space
+    :param last_seen: The last day that the model trained or validated on
+    :param warm_up: The days of history that its indicators had before its first decision, up to a year
+    :param late_listings: The first date of each ticker that has no price on the first day
+    :param early_endings: The last date of each ticker that has no price on the last day
+    """
+
+    source: str
+    sha256: str
+    dates: list[str]
+    train: list[str]
+    validation: list[str] | None
+    test: list[str] | None
+    last_seen: str
+    warm_up: int | None
+    tickers: list[str]
+    late_listings: dict[str, str]
+    early_endings: dict[str, str]
 
 
-def numbered_runs(folder: str | Path, algo: str, env: str) -> dict[int, Path]:
-    matches = ((re.fullmatch(rf"{env}_(\d+)", path.name), path) for path in Path(folder, algo).glob(f"{env}_*"))
-    return dict(sorted((int(match[1]), path) for match, path in matches if match))
+class RunResult(TypedDict):
+    """:param validation: The kept checkpoint's figures, as in ``KeepBest.best``"""
 
-
-def describe_data(env: MarketEnv) -> dict[str, Any]:
-    prices, dates = env.market.prices, list(env.market.dates.strftime("%Y-%m-%d"))
-    priced = prices.close.notna().to_numpy()
-    first_days, days_left = priced.argmax(0), priced[::-1].argmax(0)
-    return {
-        "source": prices.source,
-        "sha256": prices.digest(),
-        "dates": [dates[0], dates[-1]],
-        **{name: [dates[span[0]], dates[span[-1]]] if span else None for name, span in env.spans._asdict().items()},
-        "tickers": prices.tickers,
-        "late_listings": {ticker: dates[day] for ticker, day in zip(prices.tickers, first_days, strict=True) if day},
-        "early_endings": {t: dates[-1 - left] for t, left in zip(prices.tickers, days_left, strict=True) if left},
-    }
+    steps: int
+    finished: bool
+    validation: NotRequired[dict[str, Any]]
 
 
 class Run:
     """
     A training run's folder.
 
+    :param path: Such as ``logs/scmdp_sac/Nasdaq-v0_1``
     :ivar config: Every resolved setting
-    :ivar data: On a market: the source, hash, tickers and each span's first and last date
     """
 
-    def __init__(self, path: str | Path):
+    def __init__(self, path: str | os.PathLike[str]):
         self.path = Path(path)
-        if not (self.path / "config.yml").is_file():
+        if not self.config_path.is_file():
             raise UserError(f"{path} is not a run: a run is a folder such as logs/scmdp_sac/Nasdaq-v0_1")
-        stored = read_yaml(self.path / "config.yml", yaml.SafeLoader)
-        if stored.get("format") != FORMAT:
-            raise UserError(f"{path} has format {stored.get('format')}, and this release reads {FORMAT}; upgrade it")
-        if missing := [field.name for field in fields(Config) if field.name not in stored]:
-            raise UserError(f"{self.path / 'config.yml'} lacks {', '.join(missing)}")
-        self.config = Config(**{field.name: stored[field.name] for field in fields(Config)})
-        check_choice("env", self.config.env, sb3_semioffline.ENVS)
-        self.data: dict[str, Any] = stored.get("data") or {}
-        self._stored = stored
+        self._stored = read_stored_config(self.config_path)
+        try:
+            self.config = Config.among(self._stored)
+            check_choice("env", self.config.env, ENVS)
+            with user_errors():
+                self._data = TypeAdapter(RunData).validate_python(self._stored.get("data")) if self.has_market else None
+        except UserError as error:
+            raise UserError(f"{self.config_path} is damaged: {error}") from None
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -93,16 +108,45 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
+    @property
+    def config_path(self) -> Path:
+        return self.path / "config.yml"
+
+    @property
+    def model_path(self) -> Path:
+        return self.path / "best_model.zip"
+
+    @property
+    def checkpoint_path(self) -> Path:
+        return self.path / f"{self.config.env}.zip"
+
+    @property
+    def log_path(self) -> Path:
+        return self.path / "progress.csv"
+
+    @property
+    def has_market(self) -> bool:
+        return self.config.env in MARKET_ENVS
+
+    @property
+    def data(self) -> RunData:
+        """On a market: the source, hash, tickers and each span's first and last date."""
+        if self._data is None:
+            raise UserError(f"{self.path} is a run on {self.config.env}, which has no market; use enjoy")
+        return self._data
+
     @classmethod
-    def create(cls, folder: str | Path, config: Config, env: Any) -> "Run":
+    def create(cls, folder: str | Path, config: Config, model: BaseAlgorithm) -> "Run":
         """Claim the next number. The folder appears whole, so runs started at once cannot share one."""
-        stored = {"format": FORMAT, **asdict(replace(config, env_kwargs={}))}
-        stored["env_kwargs"] = env.settings() if isinstance(env, MarketEnv) else config.env_kwargs
-        stored["versions"] = {"sb3_semioffline": sb3_semioffline.__version__} | {n: version(n) for n in LIBRARIES}
+        stored = {"format": FORMAT, **dict(config)}
+        stored["acting_wrappers"] = [wrapper for wrapper in config.env_wrapper if _changes_actions(wrapper)]
+        stored["versions"] = {"sb3_semioffline": sb3_semioffline.__version__}
+        stored["versions"] |= {library: version(library) for library in LIBRARIES}
         draft = Path(folder, config.algo, f".new-{uuid4().hex}")
         try:
-            if isinstance(env, MarketEnv):
-                stored["data"] = describe_data(env)
+            for env in market_envs(model.get_env())[:1]:
+                stored["env_kwargs"] = env.settings()
+                stored["data"] = describe_data(env, last_seen(model))
                 env.market.prices.save(draft / "prices.npz")
             write_config(draft, stored)
             while True:
@@ -111,117 +155,197 @@ class Run:
                 try:
                     return cls(draft.rename(path))
                 except OSError:
-                    if not path.exists():
+                    if not path.exists():  # otherwise another run took the number first
                         raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
     def extend(self, n_timesteps: int) -> None:
         """Change the number of steps that the run trains for in all."""
-        write_text(self.path / "result.json", json.dumps(self.result | {"finished": False}))
-        self.config = replace(self.config, n_timesteps=n_timesteps)
-        write_config(self.path, self._stored | {"n_timesteps": n_timesteps})
+        self.config = self.config.changed(n_timesteps=n_timesteps)
+        self.write_result(self.result | {"finished": False})
+        as_written = yaml.safe_load(self.config_path.read_bytes())  # so that it stays in its own format
+        write_config(self.path, as_written | {"n_timesteps": n_timesteps})
 
     @property
-    def result(self) -> dict[str, Any]:
+    def result(self) -> RunResult:
         """The steps done, whether the run finished, and the kept checkpoint's validation figures."""
         path = self.path / "result.json"
-        return json.loads(path.read_bytes()) if path.exists() else {"steps": 0, "finished": False}
+        if not path.exists():
+            return {"steps": 0, "finished": False}
+        try:
+            return TypeAdapter(RunResult).validate_json(path.read_bytes())
+        except ValueError as error:
+            raise UserError(f"{path} is damaged; delete it, and train --resume {self.path} writes it again") from error
 
-    @property
-    def warm_up(self) -> int:
-        """The days of history that its indicators had before its first decision, up to a year."""
-        return min(YEAR, int(self.prices.dates.searchsorted(self.data["train"][0])))
+    def write_result(self, result: RunResult) -> None:
+        write_text(self.path / "result.json", json.dumps(result, indent=2) + "\n")
+
+    def log(self) -> pd.DataFrame:
+        """``progress.csv``; no rows if there is none yet."""
+        if not self.log_path.exists() or not self.log_path.stat().st_size:
+            return pd.DataFrame({STEP: []})
+        try:
+            log = pd.read_csv(self.log_path).astype(float)
+            return log.astype({STEP: int})
+        except (ValueError, KeyError) as error:
+            raise UserError(f"{self.log_path} is damaged; delete it, which loses only the learning curves") from error
 
     @cached_property
     def prices(self) -> Prices:
         """The prices that the run was made with, whatever has become of their source."""
         path = self.path / "prices.npz"
+        way_out = "backtest and orders can take the prices with --data"
         try:
             prices = Prices.load(path)
         except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
-            raise UserError(f"{path} is missing or damaged ({error}); pass the prices with --data") from error
-        if self.data["sha256"] not in (prices.digest(), prices.format_1_digest()):
-            raise UserError(f"{path} is not the data that this run was trained on")
+            raise UserError(f"{path} is missing or damaged; {way_out}") from error
+        digest = prices.format_1_digest() if self._stored["format"] == 1 else prices.digest()
+        if digest != self.data["sha256"]:
+            raise UserError(f"{path} is not the data that this run was trained on; {way_out}")
         return prices
+
+    @cached_property
+    def intact_prices(self) -> Prices | None:
+        """``prices``, for work that can do without them."""
+        try:
+            return self.prices
+        except UserError:
+            return None
+
+    @property
+    def warm_up(self) -> int:
+        """The days of history that its indicators had before its first decision, up to a year."""
+        if self.data["warm_up"] is not None:
+            return self.data["warm_up"]
+        if self.intact_prices is None:
+            return YEAR
+        return min(YEAR, int(self.intact_prices.dates.searchsorted(self.data["train"][0])))
 
     def env_kwargs(self) -> dict[str, Any]:
         """Settings that make the run's env again, on its own prices and spans."""
-        if self.config.env not in MARKET_ENVS:
+        if not self.has_market:
             return dict(self.config.env_kwargs)
-        starts = {f"{span}_start": (self.data[span] or ["none"])[0] for span in ("train", "validation", "test")}
-        fixed = {
-            "data": self.prices,
-            "tickers": self.data["tickers"],
-            "start": None,
-            "end": None,
-            "coverage": 0,
-        }
-        return self.config.env_kwargs | starts | fixed
-
-    def has_source(self) -> bool:
-        """Whether the prices can be read again: they came from a file that is still there, or from Yahoo."""
-        data = self.config.env_kwargs["data"]
-        return Path(data).exists() if isinstance(data, str) else data is None
-
-    def read(self, data: Any, **changes: Any) -> Prices:
-        """Prices with the run's features: from ``data``, or else from the run's source, read as it was then."""
-        own = self.config.env_kwargs
-        settings = {"splits": own["splits"]}
-        if data is None or (isinstance(data, str | Path) and str(Path(data).resolve()) == own["data"]):
-            settings = {name: own[name] for name in (*READING, "tickers", "start")}
-            data = own["data"]
-        functions = MarketSpec(self.config.env, features=changes.get("features", ())).named_features()
-        changes["features"] = {name: functions.get(name) for name in own["features"]}
-        return MarketSpec(self.config.env, data, **settings | changes).read()
+        spans = {"train": self.data["train"], "validation": self.data["validation"], "test": self.data["test"]}
+        starts = {f"{name}_start": span[0] if span else "none" for name, span in spans.items()}
+        own_prices = {"data": self.prices, "tickers": self.data["tickers"], "start": None, "end": None, "coverage": 0}
+        return self.config.env_kwargs | starts | own_prices
 
     def recipe(self) -> list[str]:
         """A comment with the data's hash and the versions, and the command that trains this run again."""
-        versions = ", ".join(f"{name} {number}" for name, number in self._stored["versions"].items())
+        versions = self._stored.get("versions")
+        listed = (
+            ", ".join(f"{name} {number}" for name, number in versions.items()) if isinstance(versions, dict) else ""
+        )
+        # A line break in a stranger's file would end the comment, and what followed would be a command.
+        comment = one_line(f"# prices {self.data['sha256'][:HASH_DIGITS]}; {listed}")
         words = ["sb3-semioffline", "train", "--algo", self.config.algo, "--env", self.config.env]
-        words += ["--seed", str(self.config.seed), "--conf-file", str(self.path / "config.yml")]
-        return [f"# prices {self.data['sha256'][:12]}; {versions}", shlex.join(words)]
+        words += ["--seed", str(self.config.seed), "--conf-file", str(self.config_path)]
+        return [comment, shlex.join(words)]
+
+    @property
+    def _env_class(self) -> type[MarketEnv]:
+        return TradingEnv if self.config.env == "Trading-v0" else PortfolioEnv
 
     def simulator(self, prices: Prices, **changes: Any) -> Simulator:
         """The run's way of trading, on any prices."""
-        env_class = TradingEnv if self.config.env == "Trading-v0" else PortfolioEnv
-        return env_class.make_simulator(prices, self.config.env_kwargs | changes)
+        return self._env_class.make_simulator(prices, self.config.env_kwargs | changes)
 
-    def model(self, simulator: Simulator | None = None, device: str = "cpu") -> Any:
+    def acting_env(self, simulator: Simulator | None = None) -> VecEnv:
+        """
+        The env in which the model acts, with the wrappers that change what it sees or does.
+
+        :param simulator: On a market: the one to act in; by default that of the run's own prices
+        """
+        if self.has_market:
+            env: gym.Env = self._env_class.around(simulator or self.simulator(self.prices))
+        else:
+            env = make_env(self.config.env, **self.config.env_kwargs)
+        return vectorise(env, 1, self.acting_wrappers, self.config.frame_stack)
+
+    @property
+    def acting_wrappers(self) -> list[Part]:
+        return [wrapper for wrapper in self.config.env_wrapper if wrapper in self._stored["acting_wrappers"]]
+
+    def model(self, simulator: Simulator | None = None, device: str = "cpu") -> BaseAlgorithm:
         """The kept model, for acting. With a ``simulator`` it is sized to that one's assets."""
-        config, path = self.config, self.path / "best_model.zip"
-        if not path.exists():
+        if not self.model_path.exists():
             raise UserError(f"{self.path} has no model yet; continue it with train --resume {self.path}")
-        if simulator is None and config.env in MARKET_ENVS:
-            simulator = self.simulator(self.prices)
-        env = Spaces(simulator or make_env(config.env, **config.env_kwargs))
-        model = build_model(config.algo, config.policy, env, config.hyperparams, learns=False, device=device)
+        weights = read_zip(self.model_path, device).state_dicts.get("policy", {})
+        model = make_acting_model(self.config, self.acting_env(simulator), has_trust(weights), device)
         try:
-            model.policy.load_state_dict(read_zip(path, device)[0]["policy"])
-        except (RuntimeError, KeyError) as error:
-            raise UserError(
-                f"the weights in {path} do not fit its config.yml and these assets; only scmdp_sac, hindsight and "
-                "the paper's baselines run on a universe of another size"
+            model.policy.load_state_dict(weights)
+        except RuntimeError as error:
+            raise WrongSize(
+                f"the weights in {self.model_path} do not fit its config.yml and these assets; a policy runs on a "
+                "universe of another size only if all assets share its weights"
             ) from error
-        if self.data:
-            model.last_seen = self.data["validation"][1]
+        if self.has_market:
+            mark_seen(model, self.data["last_seen"])
         return model
 
 
-def write_config(folder: Path, stored: dict[str, Any]) -> None:
-    try:
-        plain = json.loads(json.dumps(stored, default=lambda value: value.tolist()))
-    except AttributeError as error:
-        raise UserError("a run's settings must be numbers, text, lists and mappings") from error
-    write_text(folder / "config.yml", yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=110))
+class WrongSize(UserError):
+    """A run's weights do not fit the model that was built for them."""
+
+
+def _changes_actions(wrapper: Part) -> bool:
+    """Whether the model needs this wrapper to act. One that only watches, or changes rewards, is left out then."""
+    wrapper_class = find_class("env_wrapper", next(iter(wrapper)))
+    only_rewards = issubclass(wrapper_class, gym.RewardWrapper) and wrapper_class.step is gym.RewardWrapper.step
+    return not only_rewards and wrapper_class not in WATCHING_WRAPPERS
+
+
+def describe_data(env: MarketEnv, model_has_seen: str | None) -> RunData:
+    prices = env.market.prices
+    dates = list(prices.dates.strftime("%Y-%m-%d"))
+    spans: Spans = env.spans
+    first_days = dict(zip(prices.tickers, prices.close.notna().to_numpy().argmax(0), strict=True))
+    last_days = dict(zip(prices.tickers, last_priced_days(prices), strict=True))
+
+    def first_and_last(days: range) -> list[str]:
+        return [dates[days[0]], dates[days[-1]]] if days else []
+
+    return {
+        "source": prices.source,
+        "sha256": prices.digest(),
+        "dates": [dates[0], dates[-1]],
+        "train": first_and_last(spans.train),
+        "validation": first_and_last(spans.validation) or None,
+        "test": first_and_last(spans.test) or None,
+        "last_seen": max(dates[spans.test.start - 1], model_has_seen or ""),
+        "warm_up": min(YEAR, spans.train.start),
+        "tickers": prices.tickers,
+        "late_listings": {ticker: dates[day] for ticker, day in first_days.items() if day > 0},
+        "early_endings": {ticker: dates[day] for ticker, day in last_days.items() if day < len(dates) - 1},
+    }
+
+
+def write_config(folder: Path, stored: Mapping[str, Any]) -> None:
+    def plain(value: Any) -> object:
+        if not hasattr(value, "tolist"):  # as NumPy's arrays and numbers have
+            raise UserError(f"a run's settings must be numbers, text, lists and mappings, not {value!r:.60}")
+        return value.tolist()
+
+    content = json.loads(json.dumps(stored, default=plain))
+    write_text(folder / "config.yml", yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=110))
+
+
+def numbered_runs(folder: str | Path, algo: str, env: str) -> dict[int, Path]:
+    """An algorithm's run folders on an env, by their numbers."""
+    runs = {}
+    for path in Path(folder, algo).glob(f"{env}_*"):
+        if match := re.fullmatch(rf"{env}_(\d+)", path.name):
+            runs[int(match[1])] = path
+    return dict(sorted(runs.items()))
 
 
 def find_run(folder: str | Path, algo: str, env: str, number: int = 0) -> tuple[Run, str]:
     """The run with this number, else the latest with a model, else the shipped agent; and how to name it."""
     runs = {n: path for n, path in numbered_runs(folder, algo, env).items() if (path / "best_model.zip").exists()}
-    if number in runs or (runs and not number):
-        path = runs[number or max(runs)]
-        return Run(path), f"{algo}/{path.name}"
+    wanted = number or max(runs, default=0)
+    if wanted in runs:
+        return Run(runs[wanted]), f"{algo}/{runs[wanted].name}"
     if not number and (shipped := numbered_runs(SHIPPED, algo, env)):
         return Run(shipped[1]), f"the shipped {algo} agent"
     have = f"its runs are {', '.join(map(str, runs))}" if runs else f"make one with train --algo {algo} --env {env}"

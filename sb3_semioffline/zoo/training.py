@@ -1,90 +1,114 @@
 """Starting and resuming runs."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch as th
 from filelock import FileLock, Timeout
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.logger import Logger, make_output_format
+from stable_baselines3.common.logger import KVWriter, Logger, make_output_format
 
-from sb3_semioffline import MARKET_ENVS
+from sb3_semioffline.common.env_access import one_market_env
 from sb3_semioffline.common.keep_best import KeepBest
-from sb3_semioffline.envs.batched import BatchedEnv, make_vec_env
-from sb3_semioffline.envs.market_env import MarketEnv
-from sb3_semioffline.errors import UserError, check_choice, check_range, import_extra
-from sb3_semioffline.market.lookahead import foresight
-from sb3_semioffline.zoo.algorithms import build_model
+from sb3_semioffline.common.seen import mark_seen
+from sb3_semioffline.errors import UserError
+from sb3_semioffline.market.lookahead import leaking_features
 from sb3_semioffline.zoo.checkpoints import restore_checkpoint
-from sb3_semioffline.zoo.config import Config, make_config
+from sb3_semioffline.zoo.config import SEEDS, Preset, make_config
+from sb3_semioffline.zoo.models import make_keep_best, make_model
+from sb3_semioffline.zoo.parts import make_part
 from sb3_semioffline.zoo.runs import Run
 from sb3_semioffline.zoo.supervisor import History, Supervisor
+
+Callbacks = BaseCallback | Sequence[BaseCallback]
 
 
 def train(
     algo: str,
     env: str,
     *,
+    seed: int | None = None,
+    n_timesteps: int | None = None,
+    preset: Preset = "default",
+    conf_file: str | Path | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    hyperparams: dict[str, Any] | None = None,
+    callback: Callbacks = (),
     folder: str | Path = "logs",
     device: str = "cpu",
     tensorboard_log: str | None = None,
     verbose: bool = False,
-    **settings: Any,
 ) -> Run:
     """
     Train as the command line does, into a new run folder. Ctrl-C saves the run before it is raised.
 
-    :param settings: ``seed``, ``n_timesteps``, ``preset``, ``conf_file``, ``env_kwargs`` and ``hyperparams``
+    :param algo: A built-in or registered algorithm's name
+    :param env: An env's id
+    :param seed: By default one is drawn, and recorded
+    :param n_timesteps: By default the zoo config's
+    :param preset: ``paper`` for the paper as written
+    :param conf_file: YAML to lay over the algorithm's zoo config, or a run's ``config.yml``
+    :param env_kwargs: The env's settings, such as ``{"data": "prices.csv"}``
+    :param hyperparams: Any keys of a zoo config. Classes can be given as themselves
+    :param callback: SB3 callbacks for this call. To store one with the run, put its class in ``hyperparams``
+    :param folder: The run is made in ``folder/algo/``
+    :param device: ``cpu`` or ``cuda``
+    :param tensorboard_log: A folder in which to log for TensorBoard too
+    :param verbose: Print the spans, the notes on the prices and a progress bar
     """
-    config = make_config(algo, env, **settings)
+    config = make_config(
+        algo,
+        env,
+        seed=seed,
+        n_timesteps=n_timesteps,
+        preset=preset,
+        conf_file=conf_file,
+        env_kwargs=env_kwargs,
+        hyperparams=hyperparams,
+    )
     model = make_model(config, config.env_kwargs, device, tensorboard_log)
-    return fit(Run.create(folder, config, model.env.env), model, verbose)
+    return fit(Run.create(folder, config, model), model, callback, verbose)
 
 
 def resume(
-    path: str | Path | Run,
+    path: str | os.PathLike[str],
     n_timesteps: int | None = None,
     *,
+    callback: Callbacks = (),
     device: str = "cpu",
     tensorboard_log: str | None = None,
     verbose: bool = False,
 ) -> Run:
-    """Continue a run from its last checkpoint, up to its own number of steps or ``n_timesteps`` in all."""
-    run = Run(Path(path))
-    if n_timesteps is not None and n_timesteps != run.config.n_timesteps:
-        check_range("-n, the run's steps in all,", n_timesteps, run.result["steps"] + 1)
-    elif run.result["finished"] and (run.path / "best_model.zip").exists():
+    """
+    Continue a run from its last checkpoint. The other arguments are those of ``train``.
+
+    :param path: The run, or its folder
+    :param n_timesteps: A new number of steps in all; by default the run's own
+    """
+    run = Run(path)
+    if n_timesteps == run.config.n_timesteps:
+        n_timesteps = None
+    if n_timesteps is not None and n_timesteps <= run.result["steps"]:
+        raise UserError(
+            f"-n counts the run's steps in all, so it must be above the {run.result['steps']} that are done"
+        )
+    if n_timesteps is None and run.result["finished"] and run.model_path.exists():
         run.model()  # says so if the finished run is damaged
         return run
-    return fit(run, make_model(run.config, run.env_kwargs(), device, tensorboard_log), verbose, n_timesteps)
-
-
-def make_model(config: Config, env_kwargs: dict[str, Any], device: str, tensorboard_log: str | None) -> Any:
-    check_choice("device", device, ("cpu", "cuda", "auto", *(f"cuda:{i}" for i in range(th.cuda.device_count()))))
-    if device.startswith("cuda") and not th.cuda.is_available():
-        raise UserError("torch finds no CUDA device here; use --device cpu")
-    if tensorboard_log:
-        import_extra("tensorboard", "tensorboard")
-    if config.n_threads:
-        th.set_num_threads(config.n_threads)
-    env = make_vec_env(config.env, config.n_envs, **env_kwargs)
-    settings: dict[str, Any] = {"seed": config.seed, "device": device, "tensorboard_log": tensorboard_log}
-    return build_model(config.algo, config.policy, env, config.hyperparams, **settings)
-
-
-def make_keep_best(config: Config, env_kwargs: dict[str, Any]) -> KeepBest | None:
-    if config.validation is None:
-        return None
-    settings = dict(config.validation)
-    env_kwargs = env_kwargs | settings.pop("env_kwargs")
-    if config.env in MARKET_ENVS:
-        env_kwargs["span"] = "validation"
-    return KeepBest(make_vec_env(config.env, settings.pop("n_envs"), **env_kwargs), **settings)
+    model = make_model(run.config, run.env_kwargs(), device, tensorboard_log)
+    return fit(run, model, callback, verbose, n_timesteps)
 
 
 def fit(
-    run: Run, model: Any, verbose: bool, n_timesteps: int | None = None, watcher: BaseCallback | None = None
+    run: Run, model: BaseAlgorithm, callback: Callbacks = (), verbose: bool = False, n_timesteps: int | None = None
 ) -> Run:
+    """
+    Train a run's model, from its checkpoint if it has one.
+
+    :param n_timesteps: A new number of steps in all
+    """
     try:
         lock = FileLock(run.path / ".lock").acquire(blocking=False)
     except Timeout as error:
@@ -93,69 +117,91 @@ def fit(
         for partial in run.path.glob(".*.partial"):  # left by a process that was killed while writing
             partial.unlink()
         keep_best = make_keep_best(run.config, run.env_kwargs())
-        restore_checkpoint(run.path / f"{run.config.env}.zip", model, keep_best)
-        if run.result["steps"] and not model.num_timesteps:
-            raise UserError(f"{run.path} has no checkpoint {run.config.env}.zip to resume from")
+        callbacks = [callback] if isinstance(callback, BaseCallback) else list(callback)
+        callbacks += [make_part("callback", part) for part in run.config.callback]
+        _restore(run, model, keep_best)
         if n_timesteps is not None:
             run.extend(n_timesteps)
-        if model.num_timesteps:  # the first seed again would replay the first episodes
-            model.set_random_seed((run.config.seed + model.num_timesteps) % 2**32)
         if verbose:
-            print(introduce(run, model.env, model.num_timesteps), flush=True)
-
-        history = History(run, model.num_timesteps)
-        writers: list[Any] = [history]
-        if model.tensorboard_log:
-            folder = Path(model.tensorboard_log, run.config.algo, run.path.name)
-            writers.append(make_output_format("tensorboard", str(folder)))
-        model.set_logger(Logger(str(run.path), writers))
-        supervisor = Supervisor(run, keep_best, history, verbose)
-        with supervisor.watching():
-            callbacks = [callback for callback in (watcher, keep_best, supervisor) if callback is not None]
-            steps = max(run.config.n_timesteps - model.num_timesteps, 0)
-            model.learn(steps, callbacks, log_interval=None, reset_num_timesteps=False)
-            if keep_best is not None:  # the checkpoint must match the optimisers' state
-                model.policy.load_state_dict(keep_best.last_weights)
-            supervisor.save(finished=not supervisor.interrupted)
-        model.logger.close()
-    if supervisor.interrupted:
+            print(introduce(run, model), flush=True)
+        interrupted = _learn(run, model, keep_best, callbacks, verbose)
+    if interrupted:
         raise KeyboardInterrupt(f"Saved at step {model.num_timesteps}. Continue with: train --resume {run.path}")
     return run
 
 
-def introduce(run: Run, env: BatchedEnv, steps_done: int) -> str:
+def _restore(run: Run, model: BaseAlgorithm, keep_best: KeepBest | None) -> None:
+    restore_checkpoint(run.checkpoint_path, model, keep_best)
+    if run.result["steps"] and not model.num_timesteps:
+        raise UserError(f"{run.path} has no checkpoint {run.checkpoint_path.name} to resume from")
+    if model.num_timesteps:  # the first seed again would replay the first episodes
+        model.set_random_seed((run.config.seed + model.num_timesteps) % SEEDS)
+    mark_seen(model)
+
+
+def _learn(
+    run: Run, model: BaseAlgorithm, keep_best: KeepBest | None, callbacks: list[BaseCallback], verbose: bool
+) -> bool:
+    """Train to the run's end and save it. Returns whether a signal stopped it first."""
+    history = History(run, model.num_timesteps)
+    writers: list[KVWriter] = [history]
+    if model.tensorboard_log:
+        folder = Path(model.tensorboard_log, run.config.algo, run.path.name)
+        writers.append(make_output_format("tensorboard", str(folder)))
+    model.set_logger(Logger(str(run.path), writers))
+
+    supervisor = Supervisor(run, keep_best, history, verbose)
+    callbacks = [*callbacks, supervisor] if keep_best is None else [*callbacks, keep_best, supervisor]
+    steps_left = max(run.config.n_timesteps - model.num_timesteps, 0)
+    with supervisor.watching():
+        model.learn(steps_left, callbacks, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+        if keep_best is not None:  # the checkpoint must match the optimisers' state
+            model.policy.load_state_dict(keep_best.last_weights)
+        supervisor.save(finished=not supervisor.interrupted)
+    model.logger.close()
+    return supervisor.interrupted
+
+
+def introduce(run: Run, model: BaseAlgorithm) -> str:
+    """What is about to be trained, and on which days."""
     config = run.config
     lines = [f"{config.algo} on {config.env}, seed {config.seed}, in {run.path}"]
-    if steps_done:
-        lines.append(f"Resuming at step {steps_done} of {config.n_timesteps}")
-    if isinstance(env.env, MarketEnv):
-        simulator, data = env.env.simulator, run.data
-        lines += [f"Note: {note}" for note in simulator.market.prices.notes]
-        traces = {name: foresight(table, run.prices.close) for name, table in run.prices.extras.items()}
-        lines += [f"Warning: feature {name!r} seems to look ahead: {trace}" for name, trace in traces.items() if trace]
-        lines.append(
-            f"{len(data['tickers'])} assets; training {' to '.join(data['train'])}, validation "
-            f"{' to '.join(data['validation'])}; {simulator.terms}"
-        )
+    if model.num_timesteps:
+        lines.append(f"Resuming at step {model.num_timesteps} of {config.n_timesteps}")
+    if run.has_market:
+        simulator = one_market_env(model.get_env(), "train").simulator
+        prices = simulator.market.prices
+        lines += [f"Note: {note}" for note in prices.notes]
+        for name, trace in leaking_features(prices).items():
+            lines.append(f"Warning: feature {name!r} seems to look ahead, which will void the verdict: {trace}")
+        spans = f"training {' to '.join(run.data['train'])}"
+        if run.data["validation"]:
+            spans += f", validation {' to '.join(run.data['validation'])}"
+        lines.append(f"{len(prices.tickers)} assets; {spans}; {simulator.terms}")
     return "\n".join(lines)
 
 
 def conclude(run: Run) -> str:
-    """What validation says of a finished run. It holds no figure from the test span."""
-    best, lines = run.result.get("validation"), []
-    if best:
+    """What validation says of a finished run, and what to do next. It holds no figure from the test span."""
+    lines = []
+    if best := run.result.get("validation"):
         figures = f"score {best['score']:.4g}"
+        if "t" in best and not run.config.env_wrapper:  # a wrapper may have changed the reward's unit
+            figures = f"{best['excess']:+.1%} a year against equal weight"
         if "t" in best:
-            figures = f"{best['excess']:+.1%} a year against equal weight, t = {best['t']:.1f}"
+            figures += f", t = {best['t']:.1f}"
+        if best.get("luck"):
+            figures += f", of which luck would give the best checkpoint {best['luck']:.1f}"
         lines.append(f"Kept step {best['step']}. On validation: {figures}.")
-        if best.get("trust", 1) == 0:
+        if best.get("trust") == 0:
             lines.append("That is no evidence of an edge, so the agent stays at equal weights.")
         elif "trust" in best:
             lines.append(f"On that evidence, the agent acts at {best['trust']:.0%} of its full strength.")
-    command = f"backtest {run.path}"
-    if run.config.env not in MARKET_ENVS:
-        folder = run.path.parents[1]
-        command = f"enjoy --algo {run.config.algo} --env {run.config.env}" + (folder != Path("logs")) * f" -f {folder}"
-    elif not run.data["test"]:
+
+    if not run.has_market:
+        command = f"enjoy --algo {run.config.algo} --env {run.config.env} -f {run.path.parents[1]}"
+    elif run.data["test"]:
+        command = f"backtest {run.path}"
+    else:
         command = f"orders {run.path} --holdings FILE"
     return "\n".join([*lines, f"Saved {run.path}. Next: sb3-semioffline {command}"])

@@ -20,7 +20,8 @@ from sb3_semioffline.data.readers.numbers import find_decimal
 from sb3_semioffline.errors import UserError
 
 LIMITS = {"bytes": 2**30, "rows": 20_000_000, "columns": 60_000, "assets": 10_000, "prices": 50_000_000}
-ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+# With ASCII among them, the library stops at once when a text reads well as UTF-8.
+ENCODINGS = ["ascii", "utf_8", "utf_16", "gb18030", "cp1252"]
 SEPARATORS = "\t;|,"  # on a tie the first wins, as commas also occur within numbers
 EMPTY_CELLS = ["", "null", "NaN", "nan", "N/A", "#N/A"]  # the commonest, which then keep a column numeric
 NUMBER_TO_PANDAS = re.compile(r"[-+]?([\d.,]*(e[-+]?\d+)?|inf|infinity|nan)|true|false", re.IGNORECASE)
@@ -127,7 +128,8 @@ def _find_encoding(opener: Opener, source: str) -> str:
     match = charset_normalizer.from_bytes(sample, threshold=1, cp_isolation=ENCODINGS).best()
     if match is None:
         raise UserError(f"{source} is not text in a known encoding; save it as CSV in UTF-8")
-    return match.encoding.replace("_", "-")  # pandas takes its fast path only for the spelling "utf-8"
+    # ASCII is UTF-8 too, and pandas takes its fast path only for the spelling "utf-8".
+    return "utf-8" if match.encoding in ("ascii", "utf_8") else match.encoding
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:

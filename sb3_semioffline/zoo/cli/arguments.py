@@ -1,19 +1,18 @@
-"""The command line's arguments. Nothing heavy is imported before they have been parsed."""
+"""The command line's arguments."""
 
 import argparse
-import os
-import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from sb3_semioffline import ENVS, __version__
-from sb3_semioffline.errors import UserError
-from sb3_semioffline.zoo.algorithms import ALGORITHMS
+from sb3_semioffline.zoo.registry import BUILT_IN
 
 RUNS_HELP = "run folders, such as logs/scmdp_sac/Nasdaq-v0_1; several act as an ensemble"
 
 
 class Parser(argparse.ArgumentParser):
+    """Reports a mistake in one line, without the whole usage."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message} (see {self.prog} --help)\n")
 
@@ -26,9 +25,9 @@ def count(text: str) -> int:
     return int(value)
 
 
-def add_agent(parser: argparse.ArgumentParser, required: bool) -> None:
-    parser.add_argument("--algo", choices=ALGORITHMS, required=required, metavar="ALGO", help="%(choices)s")
-    parser.add_argument("--env", choices=ENVS, required=required, metavar="ENV", help="%(choices)s")
+def add_agent(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--algo", metavar="ALGO", help=f"{', '.join(BUILT_IN)}, or one of your own")
+    parser.add_argument("--env", choices=ENVS, metavar="ENV", help="%(choices)s")
     parser.add_argument("-f", "--log-folder", "--folder", dest="folder", default="logs", help="where runs are kept")
 
 
@@ -41,7 +40,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--columns", nargs="+", metavar="FIELD=NAME", help="such as close=Zamkniecie")
     group.add_argument("--date-format", help="such as %%d/%%m/%%Y, where day and month cannot be told apart")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
-    group.add_argument("--splits", help="adjust or keep jumps that look like splits, or AAPL=adjust,GE=keep")
+    group.add_argument("--splits", help="adjust or keep what looks like a split; AAPL=adjust,GE=drop settles any doubt")
     group.add_argument("--refresh", action="store_true", help="fetch cached Yahoo prices anew")
 
 
@@ -58,10 +57,14 @@ def make_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, text: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=text, description=text)
+        added = commands.add_parser(name, help=text, description=text)
+        if name != "data":
+            packages = "modules to import first: those with your own algorithms, wrappers or networks"
+            added.add_argument("--gym-packages", nargs="+", default=[], metavar="MODULE", help=packages)
+        return added
 
     train = command("train", "Train an agent into a new run folder.")
-    add_agent(train, required=False)
+    add_agent(train)
     train.add_argument("--seed", type=int, help="by default one is drawn, and recorded")
     train.add_argument("-n", "--n-timesteps", type=count, metavar="STEPS", help="the run's steps in all")
     train.add_argument("--device", default="cpu", help="cpu (the default) or cuda")
@@ -77,7 +80,7 @@ def make_parser() -> Parser:
     add_reading(train)
 
     enjoy = command("enjoy", "Watch an agent play Flappy Bird, or replay a market's test span.")
-    add_agent(enjoy, required=False)
+    add_agent(enjoy)
     enjoy.set_defaults(algo="dqn", env="FlappyBird-v0")
     enjoy.add_argument("--exp-id", type=int, default=0, metavar="N", help="the run's number; by default the latest")
     enjoy.add_argument("--seed", type=int, default=0, help="the first course")
@@ -119,25 +122,9 @@ def make_parser() -> Parser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = make_parser()
     args = parser.parse_args(argv)
     if args.command == "train" and not args.resume and not (args.algo and args.env):
-        parser.error(f"train needs --algo ({', '.join(ALGORITHMS)}) and --env ({', '.join(ENVS)})")
-    try:
-        from threadpoolctl import threadpool_limits
-
-        from sb3_semioffline.zoo import commands
-
-        # Arrays this small gain nothing from threads, which make a busy machine several times slower.
-        # Training sets torch's own from its config.
-        if args.command != "train":
-            os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the libraries that are yet to load
-        with threadpool_limits(1, "blas"):
-            return getattr(commands, args.command)(args) or 0
-    except (UserError, OSError) as error:
-        print("error:", " ".join(str(error).split()), file=sys.stderr)
-        return 1
-    except KeyboardInterrupt as interrupt:
-        print(str(interrupt) or "Stopped.", file=sys.stderr)
-        return 130
+        parser.error(f"train needs --algo ({', '.join(BUILT_IN)}) and --env ({', '.join(ENVS)})")
+    return args

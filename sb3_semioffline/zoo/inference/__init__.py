@@ -1,0 +1,1 @@
+"""What trained runs are for: backtests, orders, the audit and the replay."""

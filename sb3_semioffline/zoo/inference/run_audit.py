@@ -1,0 +1,65 @@
+"""The audit of a stored run."""
+
+import torch as th
+
+from sb3_semioffline.common.agents import Agent, make_agent
+from sb3_semioffline.common.trust import set_trust
+from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.evaluation.audit import Check, check_decisions, check_features, check_fills
+from sb3_semioffline.evaluation.track import Track
+from sb3_semioffline.market.lookahead import change_future
+from sb3_semioffline.market.spans import days_up_to
+from sb3_semioffline.simulation.simulator import Simulator
+from sb3_semioffline.zoo.inference.ensemble import RunPath
+from sb3_semioffline.zoo.models import make_keep_best, make_model
+from sb3_semioffline.zoo.runs import HASH_DIGITS, Run
+
+BRIEF_STEPS = 32  # for each env
+# A run with fewer unseen days than this is audited on its last so many.
+MIN_AUDITED_DAYS = 60
+
+
+def audit_run(path: RunPath) -> list[Check]:
+    """
+    Check a run for look-ahead from the prices to the weights, and reconcile its fills with its wealth.
+
+    :param path: The run, or its folder
+    """
+    run = Run(path)
+    prices = run.prices
+    model = run.model()
+    set_trust(model.policy, 1.0)  # an agent held at the benchmark would pass whatever it saw
+    n_days = len(prices.dates)
+    first_unseen = days_up_to(prices, run.data["last_seen"])
+    days = range(min(first_unseen, n_days - MIN_AUDITED_DAYS), n_days)
+
+    def make(given: Prices) -> tuple[Simulator, Agent]:
+        simulator = run.simulator(given)
+        return simulator, make_agent(model, run.acting_env(simulator), n_days - 1)
+
+    checks = [Check(True, f"the stored prices match the hash in config.yml, {run.data['sha256'][:HASH_DIGITS]}")]
+    checks += check_features(prices)
+    checks += check_decisions(make, prices, days)
+    if run.data["test"]:
+        last_before_test = int(prices.dates.searchsorted(run.data["test"][0])) - 1
+        weights = _train_briefly(run, prices)
+        other_weights = _train_briefly(run, change_future(prices, last_before_test))
+        same = all(th.equal(weights[name], other_weights[name]) for name in weights)
+        checks.append(Check(same, "changing the test span changes no weight of a briefly retrained model"))
+        if first_unseen > last_before_test + 1:
+            checks.append(Check(False, f"the model has seen the test span up to {run.data['last_seen']}"))
+    return checks + check_fills(Track.follow(*make(prices), days))
+
+
+def _train_briefly(run: Run, prices: Prices) -> dict[str, th.Tensor]:
+    """The weights after a few hundred steps of the run's training: those that it keeps, and the last."""
+    config = run.config.changed(n_threads=1)
+    if "learning_starts" in config.hyperparams:
+        config = config.changed(hyperparams=config.hyperparams | {"learning_starts": 0})
+    if config.validation is not None:
+        config = config.changed(validation=config.validation | {"n_evaluations": 1})
+    env_kwargs = run.env_kwargs() | {"data": prices}
+    keep_best = make_keep_best(config, env_kwargs)
+    model = make_model(config, env_kwargs).learn(min(config.n_timesteps, BRIEF_STEPS * config.n_envs), keep_best)
+    last_weights = {} if keep_best is None else keep_best.last_weights
+    return model.policy.state_dict() | {f"last {name}": values for name, values in last_weights.items()}

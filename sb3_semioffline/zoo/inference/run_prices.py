@@ -1,0 +1,128 @@
+"""Newer or other prices for a run, read as its own were."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sb3_semioffline.data.doubts import Settled
+from sb3_semioffline.data.options import listing
+from sb3_semioffline.data.prices import Prices, ticker_key
+from sb3_semioffline.data.sources import to_tickers
+from sb3_semioffline.errors import UserError, check_choice
+from sb3_semioffline.market.spec import READING, MarketSpec, PriceSource
+from sb3_semioffline.zoo.runs import Run, WrongSize
+
+Tickers = Sequence[str] | str | None
+
+
+def has_source(run: Run) -> bool:
+    """Whether the prices can be read again: they came from a file that is still there, or from Yahoo."""
+    data = run.config.env_kwargs["data"]
+    return Path(data).exists() if isinstance(data, str) else data is None
+
+
+def input_paths(runs: Sequence[Run], *others: object) -> list[Path]:
+    """Every file that a command on these runs depends on, and so must not write over."""
+    paths = [Path(other) for other in others if isinstance(other, str | Path)]
+    for run in runs:
+        paths += [path for path in run.path.iterdir() if path.is_file() and _is_own_file(run, path)]
+        paths += MarketSpec.among(run.config.env, run.config.env_kwargs).paths()
+    return paths
+
+
+def _is_own_file(run: Run, path: Path) -> bool:
+    return path.suffix in (".zip", ".npz") or path.name in (run.config_path.name, run.log_path.name, "result.json")
+
+
+def check_reading(reading: dict[str, Any]) -> None:
+    for name in reading:
+        check_choice("option", name, (*READING, "features"))
+
+
+def read_for(run: Run, data: PriceSource | None, reading: dict[str, Any]) -> Prices:
+    """
+    Prices with the run's features: from ``data``, or else from the run's source.
+
+    :param reading: Options of ``load_prices``, and the ``features`` functions that the run was trained with
+    """
+    check_reading(reading)
+    own = run.config.env_kwargs
+    settings = {}
+    if data is None or (isinstance(data, str | Path) and str(Path(data).expanduser().resolve()) == own["data"]):
+        data = own["data"]
+        settings = {name: own[name] for name in (*READING, "tickers", "start") if name != "splits"}
+    functions = MarketSpec(run.config.env, features=reading.get("features", ())).named_features()
+    features = {name: functions.get(name) for name in own["features"]}
+    spec = MarketSpec.among(run.config.env, settings | reading | {"data": data, "features": features})
+    return spec.read(Settled(own["splits"], run.data["tickers"], pd.Timestamp(run.data["dates"][1])))
+
+
+def read_for_each(runs: Sequence[Run], data: PriceSource | None, reading: dict[str, Any]) -> list[Prices]:
+    """Each run's prices. Runs that were made on the same ones share one reading."""
+    read: dict[str, Prices] = {}
+    for run in runs:
+        if run.data["sha256"] not in read:
+            read[run.data["sha256"]] = read_for(run, data, reading)
+    return [read[run.data["sha256"]] for run in runs]
+
+
+def has_ticker(prices: Prices, ticker: str) -> bool:
+    return ticker_key(ticker) in map(ticker_key, prices.close.columns)
+
+
+def choose_universe(run: Run, prices: Prices, tickers: Tickers) -> tuple[Prices, list[str]]:
+    """The run's own tickers, unless the user names others or ``all``; and notes on that."""
+    own = run.data["tickers"]
+    if tickers is None:
+        return _own_universe(run, prices)
+    names = to_tickers(tickers if isinstance(tickers, str) else ",".join(tickers)) or []
+    if names != ["all"]:
+        prices = prices.select(names)
+    if prices.tickers != own and not _shares_weights(run, prices):
+        raise UserError(f"this {run.config.algo} run has weights for each of its tickers, so it cannot trade others")
+    return prices, [f"The agent trades {len(prices.tickers)} assets of {prices.source}; it knew {len(own)}."]
+
+
+def _shares_weights(run: Run, prices: Prices) -> bool:
+    """Whether the policy treats all assets alike. If so, its weights fit a universe with one more of them."""
+    names = [str(number) for number in range(len(run.data["tickers"]) + 1)]
+    larger = prices.map(lambda table: table.iloc[-2:, [0] * len(names)].set_axis(names, axis=1))
+    try:
+        run.model(run.simulator(larger))
+    except WrongSize:
+        return False
+    return True
+
+
+def _own_universe(run: Run, prices: Prices) -> tuple[Prices, list[str]]:
+    own = run.data["tickers"]
+    first, last = prices.dates[[0, -1]].strftime("%Y-%m-%d")
+    # A file cannot hold a ticker that lists after it ends, and need not hold one that died before it begins.
+    excused = {ticker for ticker, listed in run.data["late_listings"].items() if listed > last}
+    excused |= {ticker for ticker, ended in run.data["early_endings"].items() if ended < first}
+    present = set(map(ticker_key, prices.tickers))
+    found = [ticker for ticker in own if ticker_key(ticker) in present]
+    if missing := [ticker for ticker in own if ticker_key(ticker) not in present and ticker not in excused]:
+        raise UserError(
+            f"{prices.source} has no prices up to {last} for {listing(missing, 20)}, which "
+            "the model needs; add them, or trade the file's own assets with --tickers all"
+        )
+    notes = []
+    if n_others := len(prices.tickers) - len(found):
+        notes.append(
+            f"{n_others} tickers of {prices.source} are not the run's and are left out; --tickers all trades them."
+        )
+    prices = prices.select(found).map(lambda table: table.reindex(columns=own))
+
+    stored = run.intact_prices
+    if (
+        prices.index is None
+        and stored is not None
+        and stored.index is not None
+        and prices.dates.isin(stored.dates).all()
+    ):
+        prices = replace(prices, index=stored.index.reindex(prices.dates))  # so that gaps are filled as in training
+    return prices, notes
