@@ -89,6 +89,15 @@ def test_training_settings(x, y, flap, reward):
     assert env.transition(replace(HIGH, x=x, y=y, speed=-1), flap)[1] == reward
 
 
+@pytest.mark.parametrize(
+    ("x", "y", "reward", "crashed"),
+    [(60, 168, 0, False), (60, 174, -3, False), (60, 100, -4, False), (60, 190, -4, True), (96, 174, 0, False)],
+)
+def test_a_near_miss_costs_more_the_nearer_it_is_and_ends_nothing(x, y, reward, crashed):
+    env = FlappyBirdEnv(near_miss_penalty=4)  # The bird touches a lip above y = 100, and below 176
+    assert env.transition(replace(HIGH, x=x, y=y, speed=-1), False)[1:3] == (reward, crashed)
+
+
 def test_courses_are_even_independent_and_fixed_by_the_seed():
     centres = course(0, 3200)[36::36]
     pairs = Counter(pairwise(centres))
@@ -136,7 +145,8 @@ def test_pixels_show_the_gap_the_bird_and_its_speed():
 
 @pytest.mark.parametrize("settings", [{"stochastic": True}, *({"observation": o} for o in OBSERVATIONS)])
 def test_a_batch_plays_the_same_games_as_single_envs(settings):
-    settings = {"difficulty": "medium", "max_pipes": 2, "crash_penalty": 1, "late_flap_penalty": 1} | settings
+    penalties = {"crash_penalty": 1, "late_flap_penalty": 1, "near_miss_penalty": 1}
+    settings = {"difficulty": "medium", "max_pipes": 2} | penalties | settings
     batch = make_vec_env("FlappyBird-v0", 6, seed=10, **settings)
     observations = batch.reset()
     playing = {row: FlappyBirdEnv(**settings) for row in range(6)}

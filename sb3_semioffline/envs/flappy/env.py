@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 LATE_FRAMES = 6
 LATE_X = physics.EXIT_X + (LATE_FRAMES - 1) * physics.PIPE_SPEED  # Where a pipe is on the first of its last frames
+NEAR_MISS = 8  # Pixels from a lip
 MAX_MARGIN = 20
 
 
@@ -58,6 +59,8 @@ class FlappyBirdEnv(gym.Env):
         bird may be unable to fall to a much lower gap in time
     :param margin: For training: coming within this many pixels of a lip counts as touching it
     :param render_mode: ``human`` for a window, ``rgb_array`` for frames
+    :param near_miss_penalty: For training: taken on each frame within 8 pixels of a lip, in full at the lip
+        and less with distance. Unlike ``margin`` it ends nothing, so a bird that is blown close learns to recover
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": physics.FPS}  # noqa: RUF012
@@ -75,12 +78,14 @@ class FlappyBirdEnv(gym.Env):
         late_flap_penalty: NonNegative = 0.0,
         margin: Annotated[NonNegative, Field(le=MAX_MARGIN)] = 0,
         render_mode: Literal["human", "rgb_array"] | None = None,
+        near_miss_penalty: NonNegative = 0.0,
     ):
         self.observation = observation
         self.rules = Rules(physics.GAPS[difficulty], stochastic, margin)
         self.max_pipes = sys.maxsize if max_pipes is None else max_pipes
         self.crash_penalty = crash_penalty
         self.late_flap_penalty = late_flap_penalty
+        self.near_miss_penalty = near_miss_penalty
         self.render_mode = render_mode
         self.observation_space = observation_space(observation)
         self.action_space = gym.spaces.Discrete(2)
@@ -97,6 +102,12 @@ class FlappyBirdEnv(gym.Env):
         if self.late_flap_penalty:
             flapped_late = flap & (state.x <= LATE_X)
             reward -= self.late_flap_penalty * flapped_late
+        if self.near_miss_penalty:
+            off_centre = abs(after.y + physics.BIRD_HEIGHT // 2 - after.centre)
+            from_lip = self.rules.leeway - off_centre
+            nearness = np.clip(1 - from_lip / NEAR_MISS, 0, 1)
+            inside_pipe = after.x <= physics.ENTRY_X
+            reward -= self.near_miss_penalty * nearness * inside_pipe
         return after, reward, crashed, after.score >= self.max_pipes
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, int]]:
