@@ -198,8 +198,9 @@ def test_rates_given_to_load_reach_the_optimisers(prices, tmp_path):
 
 
 def test_a_loaded_buffer_takes_the_models_reward_settings(prices, tmp_path):
-    def filled(data=prices, **settings):
-        return SCMDPSAC("MultiInputPolicy", make_vec_env("Portfolio-v0", 2, data=data), seed=0, **settings).learn(60)
+    def filled(data=prices, test_start=None, **settings):
+        env = make_vec_env("Portfolio-v0", 2, data=data, test_start=test_start)
+        return SCMDPSAC("MultiInputPolicy", env, seed=0, **settings).learn(60)
 
     filled().save_replay_buffer(tmp_path / "replay")
     model = filled(relative=False, reward_scale=7)
@@ -207,8 +208,12 @@ def test_a_loaded_buffer_takes_the_models_reward_settings(prices, tmp_path):
     model.load_replay_buffer(tmp_path / "replay")
     np.testing.assert_allclose(model.replay_buffer.columns(slice(60)).rewards, expected, atol=1e-6)
 
+    model = filled(credit="portfolio")
     with pytest.raises(UserError, match="credit='asset'"):
-        filled(credit="portfolio").load_replay_buffer(tmp_path / "replay")
+        model.load_replay_buffer(tmp_path / "replay")
+    assert not model.replay_buffer.per_asset
+    with pytest.raises(UserError, match="on days after this env's"):
+        filled(test_start=prices.index[150]).load_replay_buffer(tmp_path / "replay")
     with pytest.raises(UserError, match="another market"):
         filled(synthetic_prices(assets=6, days=700, seed=1)).load_replay_buffer(tmp_path / "replay")
 

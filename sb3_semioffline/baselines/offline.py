@@ -21,6 +21,7 @@ from sb3_semioffline.settings import Count, Whole, checked
 
 ZeroOrMore = Annotated[Whole, Field(ge=0)]
 
+LEARNER_SETTINGS = ("ns_learning_rate", "stnr_learning_rate", "beta", "learner_delay")
 STEPS_AN_EPISODE = 100  # SB3 counts `log_interval` in episodes, and there are none here
 
 
@@ -68,8 +69,8 @@ class OfflineSAC(PortfolioSAC):
             raise UserError(f"{name} never acts, so it has no use for action_noise; random_passes varies its data")
         if kwargs.get("train_freq", 1) != 1:
             raise UserError(f"{name} never acts, so it has no use for train_freq; set gradient_steps")
-        for setting in kwargs.keys() & {"ns_learning_rate", "stnr_learning_rate", "beta", "learner_delay"}:
-            raise UserError(f"{name} trains no state learners, so it has no use for {setting}")
+        if given := [setting for setting in LEARNER_SETTINGS if setting in kwargs]:
+            raise UserError(f"{name} trains no state learners, so it has no use for {', '.join(given)}")
         self.random_passes = random_passes
         super().__init__(policy, env, expert=expert, buffer_size=buffer_size, learning_starts=learning_starts, **kwargs)
 

@@ -8,7 +8,6 @@ from gymnasium import spaces
 from pydantic import Field
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, get_actor_critic_arch
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
-from stable_baselines3.common.utils import polyak_update
 from torch import nn
 
 from sb3_semioffline.common.extractors import AssetExtractor, SingleRow
@@ -202,7 +201,7 @@ class AssetSACPolicy(AssetPolicy):
 
     def update_targets(self, tau: float) -> None:
         """Move the target networks a share ``tau`` of the way to the live ones."""
-        polyak_update(self.critic.parameters(), self.critic_target.parameters(), tau)
+        follow(self.critic_target, self.critic, tau)
 
 
 class OrdinarySACPolicy(AssetSACPolicy):
@@ -256,9 +255,16 @@ class OrdinarySACPolicy(AssetSACPolicy):
 
     def update_targets(self, tau: float) -> None:
         super().update_targets(tau)
-        polyak_update(self.features_extractor.parameters(), self.extractor_target.parameters(), tau)
+        follow(self.extractor_target, self.features_extractor, tau)
         for live, target in zip(self.features_extractor.buffers(), self.extractor_target.buffers(), strict=True):
             target.copy_(live)  # such as batch normalisation's statistics
+
+
+@th.no_grad()
+def follow(target: nn.Module, live: nn.Module, tau: float) -> None:
+    """Move each of a target network's weights a share ``tau`` of the way to the live one, all in one call."""
+    if weights := tuple(target.parameters()):
+        th._foreach_lerp_(weights, tuple(live.parameters()), tau)
 
 
 def concatenated(rows: th.Tensor) -> th.Tensor:

@@ -102,7 +102,7 @@ def make_inputs(observation: Observation, shown: th.Tensor | None = None, centre
     tech = observation["indicators"]
     if centred:
         market_mean = tech.sum(1, keepdim=True) / (n_present + NEUTRAL_ASSETS)
-        tech = tech - present * market_mean
+        tech = th.addcmul(tech, present, market_mean, value=-1)  # tech - present * market_mean, in one pass
     if shown is None:
         shown = th.ones_like(present)
     else:
@@ -155,4 +155,5 @@ def _covariance_sums(observation: Observation, present: th.Tensor, columns: th.T
         variance = diagonal + observation["factors"][..., -1:]
         products = loadings @ (loadings.mT @ columns)
         squares = (loadings @ (loadings.mT @ loadings) * loadings).sum(-1, keepdim=True)
-    return _CovarianceSums(variance, products - diagonal * columns, squares - diagonal.square())
+    without_itself = th.addcmul(products, diagonal, columns, value=-1)  # products - diagonal * columns
+    return _CovarianceSums(variance, without_itself, squares - diagonal.square())

@@ -11,7 +11,7 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
 
-from sb3_semioffline.common.env_access import changing_wrappers, lookup_simulator, names_of
+from sb3_semioffline.common.env_access import changing_wrappers, lookup_simulator, market_envs, names_of
 from sb3_semioffline.common.extractors import indicators_shape
 from sb3_semioffline.envs.batched import Infos
 from sb3_semioffline.errors import UserError
@@ -94,24 +94,27 @@ class MarketReplayBuffer(ReplayBuffer):
         """Some of the stored transitions."""
         return Columns(*self.table[rows].split(self.widths, 1))
 
-    def is_of_market(self, env: VecEnv | None) -> bool:
-        """Whether the stored days, if there are any, belong to this env's prices."""
-        simulator = lookup_simulator(env)
-        if simulator is None:
+    def belongs_to(self, env: VecEnv | None) -> bool:
+        """Whether the stored days are of this env's prices, and reach no further than its span does."""
+        if lookup_simulator(env) is None:
             return False
-        prices = simulator.market.prices
-        return self.digest in ("", prices.digest()) or self.digest == prices.format_1_digest()
+        market_env = market_envs(env)[0]
+        prices = market_env.market.prices
+        # A run's checkpoint stores no digest, as the run keeps its own prices.
+        has_same_prices = self.digest in ("", prices.digest()) or self.digest == prices.format_1_digest()
+        days = self.columns(slice(self.size())).day
+        return has_same_prices and bool((days < market_env.days[-1]).all())
 
     def attach(self, env: VecEnv | None) -> None:
-        """Look days up in this env's market. Days stored from another market are dropped."""
+        """Look days up in this env's market. Stored days that do not belong to it are dropped."""
         simulator = lookup_simulator(env)
         if env is None or simulator is None:
             raise UserError(f"this buffer needs the unscaled observations of one portfolio's market; {USE_SB3_BUFFER}")
         self.wrappers = names_of(changing_wrappers(env))
         if self.relative and not can_look_up(env):  # the stored account must be the true one, and cannot be checked
             raise UserError(f"relative rewards cannot honour {self.wrappers}; {USE_SB3_BUFFER}")
-        if self.size() and not self.is_of_market(env):
-            warnings.warn("the replay buffer held another market's days, and has been emptied", stacklevel=2)
+        if self.size() and not self.belongs_to(env):
+            warnings.warn("the replay buffer held days that are not this env's, and has been emptied", stacklevel=2)
             self.reset()
         self._simulator = simulator
         self.digest = simulator.market.prices.digest()

@@ -63,6 +63,7 @@ class PortfolioSAC(ReplaySAC):
         that is tied to its assets learns from them all
     :param policy_delay: The actor learns once in this many updates
     :param max_grad_norm: The gradient's norm is clipped to this
+    :ivar lowest_value: With ``highest_value``, the range of the Q-values in the batches that have been checked
     """
 
     actor: RowActor  # type: ignore[assignment]
@@ -92,6 +93,8 @@ class PortfolioSAC(ReplaySAC):
         self.assets_per_update = assets_per_update
         self.policy_delay = policy_delay
         self.max_grad_norm = max_grad_norm
+        self.lowest_value = math.inf
+        self.highest_value = -math.inf
         self._losses: dict[str, th.Tensor] = {}
         super().__init__(
             policy,
@@ -244,7 +247,9 @@ class PortfolioSAC(ReplaySAC):
             bonus = (self.alpha * self._losses["entropy"]).abs().item()
             self._largest_bonus = max(self._largest_bonus, bonus)
         values = batch.pool(self.critic(state, batch.action))
-        self._losses |= {"lowest_value": values.min(), "highest_value": values.max()}
+        self._losses["mean_value"] = batch.mean(values)
+        self.lowest_value = min(self.lowest_value, values.min().item())
+        self.highest_value = max(self.highest_value, values.max().item())
 
         size = batch.mean(values.abs()).item()
         if not math.isfinite(size):

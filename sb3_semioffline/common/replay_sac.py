@@ -24,8 +24,10 @@ REWARD_SETTINGS = {"per_asset": "credit", "relative": "relative", "reward_scale"
 
 
 def refuse_reward_settings(replay_buffer_kwargs: dict[str, Any] | None) -> None:
-    for name in REWARD_SETTINGS.keys() & (replay_buffer_kwargs or {}).keys():
-        raise UserError(f"replay_buffer_kwargs cannot set {name}; give the model {REWARD_SETTINGS[name]}= instead")
+    """The model owns the reward settings, so that there is one place to look for them."""
+    for name, model_name in REWARD_SETTINGS.items():
+        if name in (replay_buffer_kwargs or {}):
+            raise UserError(f"replay_buffer_kwargs cannot set {name}; give the model {model_name}= instead")
 
 
 class ReplaySAC(PortfolioAlgorithm, SAC):
@@ -126,21 +128,27 @@ class ReplaySAC(PortfolioAlgorithm, SAC):
     def _fits_env(self, buffer: ReplayBuffer) -> bool:
         has_same_spaces = (buffer.observation_space, buffer.action_space) == (self.observation_space, self.action_space)
         if isinstance(buffer, MarketReplayBuffer) and buffer.size():  # its rows belong to no env in particular
-            return has_same_spaces and (self.env is None or buffer.is_of_market(self.env))
+            return has_same_spaces and (self.env is None or buffer.belongs_to(self.env))
         return has_same_spaces and buffer.n_envs == self.n_envs
 
     def load_replay_buffer(self, path: str | Path | BufferedIOBase, truncate_last_traj: bool = True) -> None:
         """As SB3's. The loaded rewards are put on this model's ``relative`` and ``reward_scale``."""
         own = self.replay_buffer
         super().load_replay_buffer(path, truncate_last_traj)
-        if not self._fits_env(self.replay_buffer):
-            self.replay_buffer = own
-            raise UserError(f"the replay buffer in {path} was filled on another market, or with another kind of env")
-        if isinstance(self.replay_buffer, MarketReplayBuffer):
-            self.replay_buffer.table = self.replay_buffer.table.to(self.device)
         self._is_ready = False
-        if self.env is not None:
-            self.prepare_replay()
+        try:
+            if not self._fits_env(self.replay_buffer):
+                raise UserError(
+                    f"the replay buffer in {path} was filled on another market, on days after this env's, "
+                    "or with another kind of env"
+                )
+            if isinstance(self.replay_buffer, MarketReplayBuffer):
+                self.replay_buffer.table = self.replay_buffer.table.to(self.device)
+            if self.env is not None:
+                self.prepare_replay()
+        except UserError:
+            self.replay_buffer = own
+            raise
 
     def prepare_replay(self) -> None:
         """Fit the buffer to the env and to the reward settings, or refuse what it cannot honour."""
@@ -168,11 +176,11 @@ class ReplaySAC(PortfolioAlgorithm, SAC):
             warnings.warn(f"learning with credit='portfolio' and relative=False: {reason}", stacklevel=2)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
-        if self.env is not None:
-            self.prepare_replay()
-            if self.replay_buffer.size() == 0:
-                self.prefill()
-        return super()._setup_learn(*args, **kwargs)
+        total_timesteps, callback = super()._setup_learn(*args, **kwargs)
+        self.prepare_replay()
+        if self.replay_buffer.size() == 0:
+            self.prefill()
+        return total_timesteps, callback
 
     def prefill(self) -> None:
         """Put into the empty buffer whatever the model starts from."""

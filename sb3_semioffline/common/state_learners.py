@@ -126,13 +126,19 @@ class StateLearners(AssetExtractor):
         self.ns = NonStationaryLearner(*architecture) if non_stationary else None
         self.stnr = StationaryLearner(*architecture) if stationary else None
 
-    def describe(self, inputs: Inputs) -> th.Tensor:
-        """u_ns and u_stnr. They come from the priors alone, since a posterior sees tomorrow."""
+    def _states(self, inputs: Inputs) -> list[th.Tensor]:
+        """u_ns, then u_stnr. They come from the priors alone, since a posterior sees tomorrow."""
         u_ns = self.ns.prior(inputs.tech) if self.ns else inputs.tech
         if self.stnr is None:
-            return th.cat([u_ns, inputs.risk, inputs.spillover], -1)
+            return [u_ns, inputs.risk, inputs.spillover]
         u_stnr = self.stnr.prior(th.cat([inputs.risk, inputs.spillover, inputs.tech], -1))
-        return th.cat([u_ns, u_stnr], -1)
+        return [u_ns, u_stnr]
+
+    def describe(self, inputs: Inputs) -> th.Tensor:
+        return th.cat(self._states(inputs), -1)
+
+    def encode(self, inputs: Inputs) -> th.Tensor:
+        return th.cat([*self._states(inputs), inputs.account], -1)  # as the parent's, with one copy in place of two
 
     def losses(self, state: th.Tensor, inputs: Inputs, tomorrow: th.Tensor) -> dict[str, th.Tensor]:
         """
