@@ -1,4 +1,6 @@
 import pickle
+import re
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -269,3 +271,12 @@ def test_values_beyond_what_the_rewards_allow_stop_the_run_while_still_finite(pr
     with pytest.raises(UserError, match=r"diverged by step 200: its critics give values of about .* allow at most"):
         model.train(100)
     assert model._losses["critic_loss"].isfinite()
+
+
+def test_the_code_in_the_manual_runs():
+    manual = (Path(__file__).parents[1] / "docs" / "algorithms.md").read_text(encoding="utf-8")
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(code.replace("16_000", "160"), names)
+    assert isinstance(names["model"].policy.features_extractor, names["OneLayer"])
+    assert names["LossAverse"]("MultiInputPolicy", names["model"].env, horizon=2).learn(1).policy.actor.head.bias.any()
