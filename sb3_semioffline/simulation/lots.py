@@ -14,7 +14,7 @@ from sb3_semioffline.market.arrays import total, worth
 SLACK = 1e-7
 # An account trades only if its squared error is this many times what trading can make it. Otherwise it
 # would swap lots to and fro each day, wherever two roundings are nearly as good.
-TOLERATED_ERROR = 1.3
+TOLERATED_ERROR = 1.15
 
 
 def round_down(shares: np.ndarray, lot: np.ndarray) -> np.ndarray:

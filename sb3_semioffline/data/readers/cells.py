@@ -34,7 +34,7 @@ def is_missing(text: str) -> bool:
 
 
 def encoding_hint(text: str) -> str:
-    """Advice to add to the refusal of a cell that may be garbled: a few letters can be too little to tell an encoding by."""
+    """Advice for a cell that may be garbled: a few letters can be too little to tell an encoding by."""
     return "" if text.isascii() else '; if it is garbled, save the file as "CSV UTF-8", with a byte order mark'
 
 
