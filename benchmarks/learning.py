@@ -1,6 +1,7 @@
 """
 What the learners find in markets with a known edge: python benchmarks/learning.py PART [--planted FILE]
 
+synthetic  both learners and stock SAC on this package's own markets with a known edge, and on noise
 planted  both learners on the trend, reversal and noise markets of an outside scorer, planted.py
 ceiling  a trader who is told the trend market's causal forecast, and tilts smoothly by it
 stock    SB3's SAC and PPO on its trend market (or --kinds), for five minutes each
@@ -25,8 +26,6 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 import sb3_semioffline as so
 from sb3_semioffline.hindsight.hindsight import HindsightPolicy
-from sb3_semioffline.zoo.config import make_config
-from sb3_semioffline.zoo.training import fit, make_model
 
 SEEDS = range(5)
 TUNING = [("trend", 101), ("reversal", 100)]
@@ -80,6 +79,17 @@ def planted(args, folder):
                 )
 
 
+def synthetic(args, folder):
+    for algo in ("hindsight", "scmdp_sac", "sac"):
+        for edge in ("momentum", "reversion", "none"):
+            for seed in range(3):
+                prices = so.synthetic_prices(edge, seed=seed)
+                run = so.train(algo, "Portfolio-v0", seed=seed, folder=folder, env_kwargs={"data": prices})
+                result = so.backtest_runs(run, classical=False)
+                row = {"algo": algo, "edge": edge, "seed": seed}
+                yield row | {"sharpe gain": result.comparison.difference, "verdict": result.verdict}
+
+
 def ceiling(args, folder):
     bench = Planted(args.planted, folder)
     for seed in SEEDS:
@@ -107,11 +117,8 @@ def stock(args, folder):
         for algo, steps in (("sac", 400_000), ("ppo", 3_000_000)):  # more than five minutes allow
             market, env_kwargs = bench.market(kind, 0)
             hyperparams = {"n_threads": 1, "validation.n_evaluations": 40, "validation.average": 0.05}
-            config = make_config(
-                algo, "Portfolio-v0", seed=0, n_timesteps=steps, env_kwargs=env_kwargs, hyperparams=hyperparams
-            )
-            model = make_model(config, config.env_kwargs, "cpu", None)
-            run = fit(so.Run.create(folder, config, model.env.env), model, False, watcher=Budget(300))
+            settings = {"n_timesteps": steps, "env_kwargs": env_kwargs, "hyperparams": hyperparams}
+            run = so.train(algo, "Portfolio-v0", seed=0, folder=folder, callback=Budget(300), **settings)
             yield {"algo": algo, "kind": kind, "steps": run.result["steps"]} | bench.score(market, run)
 
 
@@ -161,7 +168,7 @@ def shift(args, folder):
             row = {"seed": seed, "non_stationary": ns, "stationary": stnr}
             for name, prices in (("calm", calm), ("shifted", shifted)):
                 tracks = so.backtest_runs(run, data=prices, classical=False).tracks
-                excess = tracks["agent"].returns - tracks["equal_weight"].returns
+                excess = tracks["agent"].returns - tracks["benchmark"].returns
                 row[f"{name} ratio"] = excess.mean() / excess.std() * 252**0.5
             yield row
 
@@ -195,7 +202,7 @@ def trading(args, folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (planted, ceiling, stock, design, noise, shift, trading)}
+    parts = {part.__name__: part for part in (synthetic, planted, ceiling, stock, design, noise, shift, trading)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--planted", default="../shared/planted.py")
