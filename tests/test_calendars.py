@@ -63,3 +63,16 @@ def test_orders_on_a_day_with_one_price_keep_the_others_shares_in_cash(prices, t
 def test_filling_a_gap_from_its_far_side_is_look_ahead(bars, method):
     with pytest.raises(UserError, match="looks ahead"):
         gym.make("Portfolio-v0", data=bars, features={"filled": lambda p: getattr(p.close, method)()})
+
+
+@pytest.mark.parametrize("calendar", ["mixed", "every third day", "Sunday to Thursday"])
+def test_annual_returns_agree_with_the_time_that_passed(calendar):
+    days = pd.date_range("2010-01-01", "2019-12-31")
+    dates = {
+        "mixed": days[(days.day_of_week < 5) | (days.year >= 2019)],  # a coin joins for the last year
+        "every third day": days[::3],
+        "Sunday to Thursday": days[~days.day_of_week.isin([4, 5])],
+    }[calendar]
+    close = pd.DataFrame({"A": 1.384 ** ((dates - dates[0]).days / 365.25)}, dates)
+    env = gym.make("Portfolio-v0", data=close, span="test", commission=0, fill="same_close")
+    assert backtest(lambda obs: [1], env).metrics["agent"]["annual_return"] == pytest.approx(0.384)

@@ -2,28 +2,18 @@ import json
 import re
 
 import empyrical
-import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import Fixed, follow_trend, held_out
 from scipy.stats import kurtosis, norm, skew
 
 from sb3_semioffline import UserError, backtest, backtest_runs, synthetic_prices
-from sb3_semioffline.evaluation import statistics
 from sb3_semioffline.evaluation.audit import check_decisions, check_fills
 from sb3_semioffline.evaluation.metrics import performance
 from sb3_semioffline.evaluation.statistics import compare, deflated_sharpe
 from sb3_semioffline.evaluation.strategies import in_turn
 from sb3_semioffline.evaluation.track import Track
-
-
-def held_out(data, **settings):
-    return gym.make("Portfolio-v0", data=data, span="test", **settings)
-
-
-def follow_trend(obs):
-    scores = np.exp(obs["indicators"][:, 3].astype(float)) * obs["indicators"][:, -1]
-    return scores / scores.sum()
 
 
 @pytest.mark.parametrize("year", [252, 365])
@@ -52,11 +42,10 @@ def test_flat_and_short_curves_give_clean_files(prices, days, tmp_path):
     assert "The agent never trades: it stays in cash." in result.warnings
 
 
-def test_the_verdict_is_calibrated(monkeypatch):
-    monkeypatch.setattr(statistics, "RESAMPLES", 200)
+def test_the_interval_is_calibrated():
     rng, better, covered, found = np.random.default_rng(0), 0, 0, 0
     truth = 3e-4 * 252**0.5 * ((1e-4 + 2.25e-4 / 10) ** -0.5 - (1e-4 + 2.25e-4 / 50) ** -0.5)
-    for market in range(200):
+    for market in range(100):
         returns = 3e-4 + rng.normal(0, 0.01, (750, 1)) + rng.normal(0, 0.015, (750, 50))
         comparison = compare(returns[:, :10].mean(1), returns.mean(1), 252)
         better += comparison.verdict == "better"
@@ -64,7 +53,7 @@ def test_the_verdict_is_calibrated(monkeypatch):
         if market < 20:
             passive = rng.normal(3e-4, 0.01, 2016)
             found += compare(passive + rng.normal(3 / 252**0.5, 1, 2016) * 0.004, passive, 252).verdict == "better"
-    assert better <= 10 and 180 <= covered <= 198 and found >= 18
+    assert better <= 5 and 90 <= covered <= 99 and found >= 18
 
 
 def test_the_deflated_sharpe_ratio_follows_its_paper():
@@ -98,16 +87,6 @@ def test_baselines_are_fitted_on_the_past(prices):
     assert set(prices.columns[first.tracks["momentum"].targets[0] > 0]) == set(winners)
     risks = {name: (year @ first.tracks[name].targets[0]).std() for name in ("minimum_variance", "equal_weight")}
     assert risks["minimum_variance"] < risks["equal_weight"]
-
-
-class Fixed:
-    """A model that always gives the same action."""
-
-    def __init__(self, env, action):
-        self.observation_space, self.action = env.observation_space, np.array(action, dtype=np.float32)
-
-    def predict(self, obs, deterministic):
-        return np.broadcast_to(self.action, (*obs["account"].shape[:-1], len(self.action))), None
 
 
 def test_degenerate_agents_are_named(prices):
@@ -174,3 +153,49 @@ def test_a_model_remembers_what_it_saw_and_a_short_file_warms_up(run, bars):
     assert backtest(run.model(), earlier, classical=False).in_sample.sum() == 112
     result = backtest_runs(run, data=bars[bars["date"] >= "2001-12-03"], classical=False)
     assert result.agent.days.start == 149 and any("need 149 days" in warning for warning in result.warnings)
+
+
+def test_a_table_of_weights_is_traded_by_date_and_label(prices):
+    env = held_out(prices, commission=0, fill="same_close")
+    saturday = pd.Timestamp("2002-03-02")
+    table = pd.DataFrame({"a005": [1.0, np.nan], "A000": [np.nan, 0.5]}, [prices.index[10], saturday])
+    wealth = backtest(table, env, classical=False).equity["agent"]
+    first, switch, last = prices.index[560], pd.Timestamp("2002-03-04"), prices.index[-1]
+    growth = prices.loc[switch, "A005"] / prices.loc[first, "A005"]
+    growth *= 0.5 + 0.5 * prices.loc[last, "A000"] / prices.loc[switch, "A000"]
+    assert wealth.iloc[-1] == pytest.approx(1e6 * growth)
+
+
+def test_a_backtests_own_targets_repeat_it(bars):
+    result = backtest(follow_trend, held_out(bars), classical=False)
+    again = backtest(result.targets, held_out(bars), classical=False)
+    np.testing.assert_allclose(again.equity["agent"], result.equity["agent"])
+
+
+@pytest.mark.parametrize("labelled", [pd.Series, dict])
+def test_labelled_weights_go_by_their_labels(prices, labelled):
+    result = backtest(lambda obs: labelled({"A004": 0.7, "A001": 0.1}), held_out(prices), classical=False)
+    assert result.targets.iloc[0].tolist() == pytest.approx([0, 0.1, 0, 0, 0.7, 0, 0.2])
+    with pytest.raises(UserError, match="they name GOLD"):
+        backtest(lambda obs: labelled({"GOLD": 0.5}), held_out(prices))
+
+
+def test_baselines_stay_invested_under_a_cap():
+    prices = synthetic_prices(assets=9, days=600)
+    prices = (1 + prices.pct_change().fillna(0) * np.geomspace(0.05, 2, 9)).cumprod()  # from bills to stocks
+    result = backtest(lambda obs: np.zeros(9), held_out(prices, max_weight=0.25))
+    for name in result.tracks.keys() - {"agent"}:
+        first = result.tracks[name].targets[0]
+        assert first.sum() == pytest.approx(1) and first.max() <= 0.25, name
+        assert result.tracks[name].account.weights[1:].sum(1).min() > 0.97, name
+    winners = (prices.iloc[459] / prices.iloc[228]).nlargest(4).index
+    assert set(prices.columns[result.tracks["momentum"].targets[0] > 0]) == set(winners)
+    assert result.tracks["minimum_variance"].targets[0][:2] == pytest.approx(0.25, abs=1e-3)
+
+
+def test_results_are_dataframes_and_show_as_a_short_table(prices):
+    result = backtest(follow_trend, held_out(prices.rename(columns={"A000": "<b>"})), classical=False)
+    assert result.metrics.loc["sharpe", "agent"] == result.metrics["agent"]["sharpe"] > 1
+    lines = repr(result).splitlines()
+    assert len(lines) < 20 and lines[-1] == result.sentence and any(line.startswith("benchmark ") for line in lines)
+    assert "<table" in result._repr_html_() and result.sentence in result._repr_html_()

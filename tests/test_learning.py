@@ -37,7 +37,7 @@ def test_a_planted_edge_is_found_and_carries_to_another_universe(algo, edge, tmp
 def test_without_an_edge_it_stays_near_equal_weight(algo, tmp_path):
     run = trained(algo, synthetic_prices("none", assets=20, days=2000), tmp_path, **{"validation.n_evaluations": 3})
     result = backtest_runs(run, classical=False)
-    excess = result.agent.returns - result.tracks["equal_weight"].returns
+    excess = result.agent.returns - result.tracks["benchmark"].returns
     assert excess.std() * 252**0.5 < 0.03 and result.verdict != "better"
 
 

@@ -7,6 +7,7 @@ import pickle
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -14,9 +15,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch as th
+import yaml
 from stable_baselines3.common.save_util import data_to_json
 
-from sb3_semioffline import SCMDPSAC, Run, UserError, backtest_runs, resume, train
+from sb3_semioffline import SCMDPSAC, Run, UserError, audit_run, backtest_runs, resume, train
 from sb3_semioffline.zoo.checkpoints import restore_checkpoint, save_checkpoint
 from sb3_semioffline.zoo.config import make_config
 from sb3_semioffline.zoo.models import make_keep_best, make_model
@@ -37,6 +39,17 @@ def test_a_run_of_format_1_opens_resumes_and_gives_its_stored_result(tmp_path):
     assert resume(run, 400).result["steps"] == 400
 
 
+@pytest.mark.parametrize(("test_start", "days_seen"), [("none", slice(None)), ("2000-07-20", slice("2000-07-19"))])
+def test_a_run_of_format_1_that_validated_on_its_test_span_is_labelled(tmp_path, test_start, days_seen):
+    path = shutil.copytree(FIXTURES / "format_1", tmp_path / "run") / "config.yml"
+    stored = yaml.safe_load(path.read_text())
+    stored["validation"]["env_kwargs"] = {"test_start": test_start}
+    path.write_text(yaml.safe_dump(stored))
+    result = backtest_runs(path.parent, start=stored["data"]["test"][0], classical=False)
+    assert result.in_sample.sum() == len(result.equity.loc[days_seen]) > 0
+    assert not all(check.passed for check in audit_run(path.parent))
+
+
 def test_its_config_file_repeats_a_run(run, tmp_path):
     again = train("scmdp_sac", "Portfolio-v0", seed=0, conf_file=run.path / "config.yml", folder=tmp_path)
     assert again.config == run.config and again.result == run.result
@@ -54,28 +67,41 @@ def test_a_run_outlives_its_price_file(prices, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("algo", "env", "hyperparams"),
+    ("algo", "env", "hyperparams", "attributes"),
     [
-        ("scmdp_sac", "Portfolio-v0", {"ent_coef": "auto", "expert": True}),
-        ("dqn", "Trading-v0", {"prioritized_replay": True, "buffer_size": 2000}),
+        (
+            "scmdp_sac",
+            "Portfolio-v0",
+            {"ent_coef": "auto", "expert": True},
+            ["log_ent_coef", "replay_buffer.protected", "replay_buffer.table"],
+        ),
+        (
+            "dqn",
+            "Trading-v0",
+            {"prioritized_replay": True, "buffer_size": 2000},
+            ["exploration_rate", "replay_buffer.observations", "replay_buffer.priorities"],
+        ),
     ],
 )
-def test_a_checkpoint_restores_everything(prices, tmp_path, algo, env, hyperparams):
+def test_a_checkpoint_restores_everything(prices, tmp_path, algo, env, hyperparams, attributes):
     config = make_config(algo, env, hyperparams=hyperparams | {"learning_starts": 0, "validation.n_evaluations": 1})
     saved, restored = (make_model(config, {"data": prices}, "cpu", None) for _ in range(2))
     kept, kept_again = (make_keep_best(config, {"data": prices}) for _ in range(2))
     save_checkpoint(tmp_path / "model.zip", saved.learn(160, kept), kept)
+    attributes = [attrgetter(name) for name in ("num_timesteps", "_n_updates", "replay_buffer.pos", *attributes)]
+
+    def are_equal():
+        return [th.equal(th.as_tensor(get(restored)), th.as_tensor(get(saved))) for get in attributes]
+
+    assert not any(are_equal())
     restore_checkpoint(tmp_path / "model.zip", restored, kept_again)
+    assert all(are_equal())
 
     def states(model):
         return {name: state.get("state", state) for name, state in model.get_parameters().items()}
 
     th.testing.assert_close(states(restored), states(saved), rtol=0, atol=0)
-    th.testing.assert_close(kept_again.best, kept.best)
-    for name in ("num_timesteps", "_n_updates", "log_ent_coef", "exploration_rate"):
-        assert getattr(restored, name, None) == getattr(saved, name, None)
-    for name in ("pos", "protected", "table", "observations", "priorities"):
-        assert np.array_equal(getattr(restored.replay_buffer, name, 0), getattr(saved.replay_buffer, name, 0))
+    th.testing.assert_close(kept_again.state_dict(), kept.state_dict())
 
 
 def test_ctrl_c_saves_and_resume_finishes_on_schedule(cli, bars_file, tmp_path, monkeypatch):

@@ -5,12 +5,14 @@ import time
 from functools import partial
 from pathlib import Path
 
+import optuna
 import pandas as pd
 import pytest
 from distributed import LocalCluster
 
 from sb3_semioffline import Run, UserError
 from sb3_semioffline.zoo.config import make_config
+from sb3_semioffline.zoo.sweep.jobs import JobMaker
 from sb3_semioffline.zoo.sweep.plan import read_plan
 from sb3_semioffline.zoo.sweep.runner import run_sweep
 from sb3_semioffline.zoo.sweep.workers import Workers
@@ -76,9 +78,26 @@ def test_a_crashed_process_fails_only_its_own_job():
     assert outcomes["before"] is None and outcomes["after"] == 2 and isinstance(outcomes["crash"], Exception)
 
 
-@pytest.mark.parametrize("name", ["study_paper", "study_defaults", "real_markets", "walk_forward"])
-def test_the_example_sweeps_are_valid(name):
-    for cell in read_plan(Path(__file__).parents[1] / "examples" / f"{name}.yml").cells:
+def test_a_range_draws_fractions_wherever_the_setting_takes_them(bars_file, tmp_path):
+    whole_bounds = "{low: 0, high: 1}"
+    fractional = ["gamma", "mask_ratio", "env_kwargs.delisting_loss", "policy_kwargs.optimizer_kwargs.weight_decay"]
+    space = ", ".join(f"{name}: {whole_bounds}" for name in fractional) + ", batch_size: {low: 4, high: 64}"
+    spec = tmp_path / "spec.yml"
+    spec.write_text(f"algos: [scmdp_sac]\nenvs: [Portfolio-v0]\nenv_kwargs: {{data: {bars_file}}}\n")
+    spec.write_text(spec.read_text() + f"search: {{trials: 1, space: {{{space}}}}}")
+    plan = read_plan(spec)
+    (cell,) = plan.cells
+    takes_fractions = cell.search.fractional_settings(partial(JobMaker(plan).accepts, cell))
+    drawn = cell.search.suggest(optuna.create_study().ask(), takes_fractions)
+    assert all(0 < drawn[name] < 1 for name in fractional) and isinstance(drawn["batch_size"], int)
+
+
+EXAMPLES = [path for path in (Path(__file__).parents[1] / "examples").glob("*.yml") if "algos:" in path.read_text()]
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES), ids=lambda path: path.stem)
+def test_the_example_sweeps_are_valid(path):
+    for cell in read_plan(path).cells:
         assert make_config(cell.algo, cell.env, preset=cell.preset, hyperparams=cell.hyperparams).algo == cell.algo
 
 

@@ -88,6 +88,7 @@ class Recorder(gym.Wrapper):
 
 def record(env: AnyEnv, act: Act, recording: Recording) -> Recording:
     """Fill in a recording, by stepping the env's wrappers with the actions that ``act`` gives."""
+    wrappers = names_of(changing_wrappers(env))
     with _recorders_beneath(env, recording) as wrapped:
         observations = wrapped.reset()
         while not recording.is_complete:
@@ -96,9 +97,7 @@ def record(env: AnyEnv, act: Act, recording: Recording) -> Recording:
             # A wrapper that repeats an action pays for all its days at the last of them.
             recording.rewards[max(recording.targets)] = float(rewards[0])
             if dones.any() and not recording.is_complete:
-                raise UserError(
-                    f"{names_of(changing_wrappers(env))} ended the episode early, and the span must be played whole"
-                )
+                raise UserError(f"{wrappers} ended the episode early, and the span must be played whole")
     return recording
 
 

@@ -11,7 +11,7 @@ from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.evaluation.strategies import has_filled
 from sb3_semioffline.market.calendar import MONTH, QUARTER, YEAR
 from sb3_semioffline.market.market import build_market
-from sb3_semioffline.simulation.passive import spread
+from sb3_semioffline.simulation.passive import hold, spread
 from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
 from sb3_semioffline.simulation.simulator import Simulator, State
 
@@ -78,7 +78,7 @@ class Refitted:
         if days_since_fit == 0:
             self.scores = self.refit(today)
         if has_filled(self.simulator, today - days_since_fit, today):
-            return state.steered.weights
+            return hold(self.simulator, state)
         return spread(self.simulator, state, self.scores)
 
     def refit(self, today: int) -> np.ndarray:

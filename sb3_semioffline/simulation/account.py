@@ -91,7 +91,8 @@ def settle(account: Account[Array], orders: Array, quotes: Quotes[Array], cost: 
     traded = affordable(account, orders * quotes.tradable, quotes.price, cost)
     if quotes.lot is not None:
         assert isinstance(traded, np.ndarray), "lots have no gradient, so tensors trade in fractions"
-        traded = round_to_lots(traded, account.shares, account.cash, quotes.price, quotes.lot, cost)
+        as_ordered = account.shares + orders
+        traded = round_to_lots(traded, account.shares, account.cash, quotes.price, quotes.lot, cost, as_ordered)
     value = traded * quotes.price
     costs = abs(value) * cost
     spent = value + costs

@@ -39,16 +39,23 @@ def round_to_lots(
     :param cost: The share of each trade's value that it costs
     :param most_shares: No purchase is rounded up to a position above this
     """
-    floor = round_down(wanted, lot)
-    lower = np.maximum(floor, -held)
-    upper = floor + lot
-    missing = (wanted - lower) * price
-    step = (upper - lower) * price
-    # Selling a lot less forgoes its price after costs. Buying a lot more takes its price and the costs.
-    outlay = step * np.where(lower < 0, 1 - cost, 1 + cost)
-    cash_left = cash - worth(lower, price) - cost * worth(abs(lower), price)
-    allowed = (missing > SLACK * lot * price) & ((upper <= 0) | (held + upper <= most_shares))
-    return np.where(_choose_round_ups(allowed, missing, step, outlay, cash_left), upper, lower)
+    orders = np.maximum(round_down(wanted, lot), -held)
+    # An order that needed no rounding stays as it is: it may be zero because the asset is not trading.
+    was_rounded = wanted - orders > SLACK * lot
+    # Each pass adds at most a lot to each order. Cheap assets can take several, for dear ones that are out of reach.
+    while was_rounded.any():
+        larger = round_down(orders, lot) + lot
+        allowed = was_rounded & ((larger <= 0) | (held + larger <= most_shares + SLACK * lot))
+        missing = (wanted - orders) * price
+        step = (larger - orders) * price
+        # Selling a lot less forgoes its price after costs. Buying a lot more takes its price and the costs.
+        outlay = step * np.where(orders < 0, 1 - cost, 1 + cost)
+        cash_left = cash - worth(orders, price) - cost * worth(abs(orders), price)
+        chosen = _choose_round_ups(allowed, missing, step, outlay, cash_left)
+        if not chosen.any():
+            break
+        orders = np.where(chosen, larger, orders)
+    return orders
 
 
 def _choose_round_ups(
@@ -57,12 +64,10 @@ def _choose_round_ups(
     """
     Which orders to round up: the most useful first, while the cash lasts and they lower the error.
 
-    :param missing: The money by which each position falls short when its order is rounded down
+    :param missing: The money by which each position falls short with its order as it stands
     :param step: The money that rounding up adds to it
     :param outlay: The cash that this takes
     """
-    if not allowed.any():
-        return allowed
     # Rounding up adds step * (step - 2 * missing) to an asset's squared error. Rank by that, per unit of money.
     ranking = np.argsort(step - 2 * missing, axis=-1, kind="stable")
     waiting, missing, step, outlay = (np.take_along_axis(x, ranking, -1) for x in (allowed, missing, step, outlay))

@@ -35,6 +35,12 @@ def spread(simulator: Simulator, state: State, scores: np.ndarray) -> np.ndarray
         weights = np.minimum(weights, cap)
 
 
+def hold(simulator: Simulator, state: State) -> np.ndarray:
+    """No trade, unless a holding has grown past ``max_weight``. What it must shed then stays invested."""
+    weights = state.steered.weights
+    return spread(simulator, state, weights) if weights.max() > simulator.rules.max_weight else weights
+
+
 def benchmark(simulator: PortfolioSimulator) -> Strategy:
     """The zero action: equal weights, bought at once and then restored by an eighth a day."""
     zeros = np.zeros(simulator.action_space.shape)
@@ -53,8 +59,10 @@ def buy_and_hold(simulator: Simulator) -> Strategy:
         account = state.steered
         # An asset that has no shares because it was delisted is no longer active.
         unbought = simulator.market.active[state.first_day] & simulator.market.active[state.day] & (account.shares == 0)
+        if not unbought.any():
+            return hold(simulator, state)
         cash = positive(1 - total(account.weights))
-        return account.weights + unbought * cash / max(unbought.sum(), 1)
+        return account.weights + unbought * cash / unbought.sum()
 
     return strategy
 

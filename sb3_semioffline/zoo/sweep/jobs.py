@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sb3_semioffline.common.env_access import one_market_env
+from sb3_semioffline.common.portfolio_sac import PortfolioSAC
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.envs.batched import make_env
 from sb3_semioffline.errors import UserError
@@ -20,7 +21,6 @@ from sb3_semioffline.evaluation.value_curves import ValueCurves
 from sb3_semioffline.files import atomic_write
 from sb3_semioffline.market.spans import Spans
 from sb3_semioffline.market.spec import MarketSpec
-from sb3_semioffline.scmdp.sac import SCMDPSAC
 from sb3_semioffline.zoo.config import Config, make_config
 from sb3_semioffline.zoo.models import make_model
 from sb3_semioffline.zoo.parts import Extensions
@@ -60,7 +60,7 @@ class Job:
             self.extensions.install()
             model = make_model(self.config, self.env_kwargs)
             callbacks = []
-            if self.values and isinstance(model, SCMDPSAC):
+            if self.values and isinstance(model, PortfolioSAC):
                 spans = one_market_env(model.get_env(), "a sweep").spans
                 callbacks.append(ValueCurves({"train": spans.train, "test": spans.test}))
             run = fit(Run.create(scratch, self.config, model), model, callbacks)
