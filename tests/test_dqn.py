@@ -11,9 +11,10 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
-from sb3_semioffline import KaimingDQN, UserError, make_vec_env
+from sb3_semioffline import KaimingDQN, UserError, make_vec_env, train
 from sb3_semioffline.dqn import KaimingPolicy, PrioritizedReplayBuffer
 from sb3_semioffline.zoo.config import make_config
+from sb3_semioffline.zoo.play import play
 
 
 def make(n_envs=4, policy="MlpPolicy", observation="full", **settings):
@@ -210,6 +211,25 @@ def test_sb3s_policy_settings_work_and_the_policy_acts_without_dropout_saved_or_
     assert (linear.weight.shape, activation.negative_slope, dropout.p) == ((7, 3), 0.3, 0.5)
     assert model.policy.optimizer.defaults["alpha"] == 0.9
     assert make(policy_kwargs={"optimizer_kwargs": {"fused": True}}).policy.optimizer.defaults["fused"]
+
+
+@pytest.mark.parametrize(
+    ("game", "shape", "near_miss_penalty"),
+    [
+        ({"stochastic": True}, (9,), 1),
+        ({"observation": "distances"}, (8,), 0),
+        ({"observation": "pixels"}, (1, 64, 64), 0),
+    ],
+)
+def test_each_game_trains_with_its_own_config_and_is_validated_on_pipes_alone(game, shape, near_miss_penalty, tmp_path):
+    quick = {"learning_starts": 256, "buffer_size": 1024, "validation": {"n_evaluations": 1, "n_envs": 2}}
+    run = train("dqn", "FlappyBird-v0", seed=0, n_timesteps=512, env_kwargs=game, hyperparams=quick, folder=tmp_path)
+    model = run.model()
+    assert model.observation_space.shape == shape
+    assert run.env_kwargs().get("near_miss_penalty", 0) == near_miss_penalty
+    validation = run.env_kwargs() | run.config.validation["env_kwargs"]
+    assert not any(value for name, value in validation.items() if name.endswith(("_penalty", "margin")))
+    assert len(play(model, run.env_kwargs(), frame_stack=run.config.frame_stack, max_pipes=1, render=False)) == 1
 
 
 def test_pixels_train():

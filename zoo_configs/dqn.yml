@@ -23,6 +23,29 @@ FlappyBird-v0:
   exploration_final_eps: 0.005
   exploration_decay_steps: 50_000
   policy_kwargs: {net_arch: [64, 64, 64], dropout: 0.0, kaiming: false, optimizer_kwargs: {fused: true}}
+  variants:
+    - when: {observation: distances}
+      frame_stack: 4 # One frame does not show the bird's speed
+    - when: {stochastic: true}
+      n_timesteps: 12_000_000
+      # A bird blown into a margin would learn nothing there, so coming close only costs.
+      env_kwargs: {crash_penalty: 5.0, late_flap_penalty: 0.4, near_miss_penalty: 1.0, margin: 0}
+      validation: {n_evaluations: 10, env_kwargs: {max_pipes: 100, near_miss_penalty: 0.0}, stop_at: null}
+      learning_rate: lin_3e-3
+      prioritized_replay: true # The gusts that matter are rare
+      exploration_final_eps: 0.002
+      policy_kwargs: {net_arch: [128, 128, 128], activation_fn: SiLU}
+    - when: {observation: pixels} # Sized for memory and time, and not tuned
+      policy: CnnPolicy
+      n_timesteps: 2_500_000
+      n_envs: 32
+      validation: {n_envs: 32, stop_at: null}
+      learning_rate: lin_5e-4
+      batch_size: 64
+      buffer_size: 50_000 # A transition takes 8 kB
+      tau: 0.05
+      target_update_interval: 32
+      policy_kwargs: {net_arch: []}
   paper:
     n_timesteps: 300_000
     n_envs: 1
@@ -59,7 +82,7 @@ Trading-v0:
   exploration_decay_steps: 20_000
   policy_kwargs: {net_arch: [64, 64], optimizer_kwargs: {fused: true}}
   paper:
-    n_timesteps: 200_000
+    n_timesteps: 2_000_000 # The paper's 2,000 episodes
     n_envs: 1
     env_kwargs: {reward_scale: 1, indicators: false, fill: same_close, episode_length: 1000}
     validation: null
