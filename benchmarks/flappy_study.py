@@ -1,145 +1,212 @@
 """
-Regenerate the figures of docs/flappy.md, through the same training code as the command line.
+Measure the figures of docs/flappy.md, through the same training code as the command line.
 
-    python benchmarks/flappy_study.py default     # five full runs, 20 courses of 20,000 pipes each
-    python benchmarks/flappy_study.py variants    # short runs of equal budget, and their learning curves
+    python benchmarks/flappy_study.py stochastic distances    # every seed of these studies
+    python benchmarks/flappy_study.py paper_plain --seeds 2   # one cell
+    python benchmarks/flappy_study.py ceiling                 # the best mean score that the gusts allow
+    python benchmarks/flappy_study.py                         # show the stored cells, and the missing ones
 
-Times are CPU seconds of this process, which uses one thread.
+A cell is one study's run with one training seed. Each finished cell is added to the results file and is
+skipped from then on; delete its row to measure it again. Times are CPU seconds on one thread.
 """
 
 import argparse
 import time
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import mean
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch as th
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.evaluation import evaluate_policy
 
-from sb3_semioffline import KeepBest, make_vec_env
-from sb3_semioffline.zoo.config import make_config
+from sb3_semioffline import Run, make_vec_env, train
+from sb3_semioffline.envs.flappy import physics
+from sb3_semioffline.envs.flappy.env import FlappyBirdEnv
+from sb3_semioffline.files import write_text
 from sb3_semioffline.zoo.play import play
-from sb3_semioffline.zoo.runs import Run
-from sb3_semioffline.zoo.training import fit, make_model, train
 
-ENV, N_COURSES, EARLY_SECONDS = "FlappyBird-v0", 20, 20
-VARIANT_STEPS, VARIANT_PIPES, TAKE_OFF = 800_000, 500, 10
-VALIDATION = {"n_evaluations": 16, "n_envs": 32, "env_kwargs": {"max_pipes": 25}, "stop_at": None}
-KAIMING = {"policy_kwargs": {"kaiming": True}}
-VARIANTS: dict[str, dict[str, Any]] = {
-    "plain": {},
-    "dropout and Kaiming": {"policy_kwargs": {"kaiming": True, "dropout": 0.1}},
-    "Kaiming": KAIMING,
-    "prioritised replay": KAIMING | {"prioritized_replay": True},
-    "stochastic": KAIMING | {"env_kwargs": {"stochastic": True}},
-    "distances": KAIMING | {"env_kwargs": {"observation": "distances"}},
-    "position": KAIMING | {"env_kwargs": {"observation": "position"}},
+RESULTS = Path(__file__).parent / "results" / "flappy.csv"
+COLUMNS = ["study", "seed", "steps", "cpu_seconds", "cap", "mean", "worst", "take_off"]
+N_COURSES = 20
+FIRST_COURSE = 2_000_000  # Far from the seeds of training and of validation
+TAKE_OFF_PIPES = 10  # Learning has taken off at the first validation that averages this
+CEILING_PIPES = 5000
+
+
+@dataclass(frozen=True)
+class Study:
+    """What is given to ``train``, and the most pipes that a course counts."""
+
+    env: str = "FlappyBird-v0"
+    preset: str = "default"
+    env_kwargs: dict = field(default_factory=dict)
+    hyperparams: dict = field(default_factory=dict)
+    seeds: tuple[int, ...] = (1, 2, 3)
+    cap: int | None = CEILING_PIPES
+
+
+STUDIES = {
+    "default": Study(seeds=(6, 7, 8, 9, 10), cap=20_000),
+    "stochastic": Study(env_kwargs={"stochastic": True}),
+    "distances": Study(env_kwargs={"observation": "distances"}),
+    "pixels": Study(env_kwargs={"observation": "pixels"}),
+    "paper_plain": Study(preset="paper", hyperparams={"policy_kwargs": {"dropout": 0.0, "kaiming": False}}),
+    "paper_dropout_kaiming": Study(preset="paper"),
+    "paper_trading": Study(env="Trading-v0", preset="paper", seeds=(1,), cap=None),
 }
-PLOTTED = list(VARIANTS)[:4]
 
 
-class EarlyWeights(BaseCallback):
-    """Notes the weights that the run would keep if it were stopped after ``EARLY_SECONDS``."""
+def measure(name: str, seed: int, folder: Path) -> dict[str, object]:
+    """Train and score one cell. Returns its row of the results."""
+    study = STUDIES[name]
+    started = time.process_time()
+    run = train(
+        "dqn",
+        study.env,
+        seed=seed,
+        preset=study.preset,
+        env_kwargs=study.env_kwargs,
+        hyperparams=study.hyperparams,
+        folder=folder,
+    )
+    cpu_seconds = round(time.process_time() - started)
+    is_trading = study.env == "Trading-v0"
+    scores = profits(run) if is_trading else pipes(run, study.cap)
+    return {
+        "study": name,
+        "seed": seed,
+        "steps": run.result["steps"],
+        "cpu_seconds": cpu_seconds,
+        "cap": study.cap,
+        "mean": round(mean(scores), 3),
+        "worst": round(min(scores), 3),
+        "take_off": None if is_trading else take_off(run),
+    }
 
-    def _on_training_start(self) -> None:
-        self.started, self.weights = time.process_time(), None
 
-    def _on_step(self) -> bool:
-        keep_best = next(c for c in self.locals["callback"].callbacks if isinstance(c, KeepBest))
-        if time.process_time() - self.started <= EARLY_SECONDS:
-            self.weights = keep_best.best.get("weights")
-        return True
-
-    def _on_training_end(self) -> None:
-        self._on_step()
-
-
-def scores(model: Any, run: Run, max_pipes: int) -> list[int]:
-    return play(model, run.env_kwargs(), seed=0, n_episodes=N_COURSES, max_pipes=max_pipes, render=False)
+def pipes(run: Run, cap: int | None) -> list[int]:
+    """The run's score on each of the unseen courses."""
+    return play(
+        run.model(),
+        run.env_kwargs(),
+        frame_stack=run.config.frame_stack,
+        seed=FIRST_COURSE,
+        n_episodes=N_COURSES,
+        max_pipes=cap,
+        render=False,
+    )
 
 
-@th.inference_mode()
-def marathon(models: list[Any]) -> np.ndarray:
+def profits(run: Run) -> list[float]:
+    """Episodes' profits over the starting cash. They lie in the training span, as the paper's do."""
+    env = make_vec_env(run.config.env, N_COURSES, FIRST_COURSE, **run.env_kwargs())
+    rewards, _ = evaluate_policy(run.model(), env, N_COURSES, return_episode_rewards=True)
+    return np.asarray(rewards).tolist()
+
+
+def take_off(run: Run) -> int | None:
+    """The number of episodes played when learning took off, if it did."""
+    progress = pd.read_csv(run.path / "progress.csv")
+    episodes = progress["time/episodes"][progress["validation/score"] >= TAKE_OFF_PIPES]
+    return int(episodes.min()) if len(episodes) else None
+
+
+def ceiling(course_seed: int, cap: int) -> float:
     """
-    Scores up to 20,000 pipes, a row an agent; agent k plays the courses of seeds 20k to 20k + 19.
+    The best expected score on a course of the stochastic game, by dynamic programming on ``physics.step``.
 
-    That is 720,000 frames whose cost is all overhead, so the networks are stacked and share one batch.
+    The player knows every pipe and its drift, but no gust before it blows. An agent sees less, so none
+    can expect more.
     """
-    networks = [[layer for layer in model.q_net.q_net if isinstance(layer, th.nn.Linear)] for model in models]
-    layers = [
-        (th.stack([layer.bias[None] for layer in level]), th.stack([layer.weight.T for layer in level]))
-        for level in zip(*networks, strict=True)
-    ]
-    batch = make_vec_env(ENV, len(models) * N_COURSES, seed=0, max_pipes=20_000)
-    observations, found = batch.reset(), {}
-    while len(found) < batch.num_envs:
-        values = th.from_numpy(observations).view(len(models), N_COURSES, -1)
-        for depth, (bias, weight) in enumerate(layers):
-            values = th.baddbmm(bias, values.relu_() if depth else values, weight)
-        observations, _, dones, infos = batch.step(values.numpy().argmax(axis=2))
-        for row in dones.nonzero()[0].tolist():
-            found.setdefault(row, infos[row]["score"])
-    return np.reshape([found[row] for row in range(batch.num_envs)], (-1, N_COURSES))
+    env = FlappyBirdEnv(stochastic=True)
+    env.reset(seed=course_seed)
+    # The pipes move alike whatever the bird does, so any flight lists them.
+    frames = [env.state]
+    while frames[-1].score < cap:
+        frames.append(physics.step(frames[-1], False, env.rules)[0])
+
+    # A table has a row for each height and a column for each speed. It reaches above the highest flap.
+    heights = np.arange(3 * physics.CEILING, physics.GROUND)
+    speeds = np.arange(physics.FLAP_SPEED, physics.TOP_SPEED + 1)
+    y, speed = np.meshgrid(heights, speeds, indexing="ij")
+    # The winds whose next roll is a gust downwards, a gust upwards, and calm.
+    winds = [roll * physics.INVERSE % physics.MODULUS for roll in (0, 1, 2)]
+    chances = np.array([1, 1, physics.GUST_ODDS - 2]) / physics.GUST_ODDS
+
+    def place_after(flap: bool, wind: int) -> np.ndarray:
+        """Where in the flattened table each of its birds is a frame later."""
+        after = physics.step(replace(env.state, y=y, speed=speed, wind=wind), flap, env.rules)[0]
+        return np.ravel_multi_index((after.y - heights[0], after.speed - speeds[0]), y.shape, mode="clip").ravel()
+
+    places = np.array([[place_after(flap, wind) for wind in winds] for flap in (False, True)])
+
+    # Backwards from the last frame: the pipes that a bird in each place can still expect.
+    expected = np.zeros(y.shape)
+    for frame in reversed(frames[:-1]):
+        # In calm air, a bird whose speed gravity is about to cancel stays at its height.
+        hovering = replace(frame, y=heights, speed=-physics.GRAVITY, wind=winds[-1])
+        _, scored, crashed = physics.step(hovering, False, env.rules)
+        expected[crashed] = 0
+        by_action = chances @ expected.take(places)
+        expected = scored + by_action.max(axis=0).reshape(y.shape)
+    return float(expected[env.state.y - heights[0], env.state.speed - speeds[0]])
 
 
-def default(folder: Path, seeds: list[int]) -> None:
-    models = []
-    for seed in seeds:
-        config, early = make_config("dqn", ENV, seed=seed), EarlyWeights()
-        model = make_model(config, config.env_kwargs, "cpu", None)
-        run = fit(Run.create(folder, config, model.env.env), model, False, watcher=early)
-        seconds = time.process_time() - early.started
-        models.append(run.model())
-        if early.weights:
-            model.policy.load_state_dict(early.weights)
-        early_mean = mean(scores(model, run, 1000)) if early.weights else 0
-        print(f"seed {seed}: {run.result['steps']} steps, {seconds:.0f} s; early mean {early_mean:.0f}", flush=True)
-    for seed, row in zip(seeds, marathon(models), strict=True):
-        print(f"seed {seed}: mean {row.mean():.0f}, worst course {row.min()}")
+def measure_ceiling() -> dict[str, object]:
+    """The ceiling on the unseen courses, as a row of the results."""
+    started = time.process_time()
+    scores = [ceiling(FIRST_COURSE + course, CEILING_PIPES) for course in range(N_COURSES)]
+    return {
+        "study": "ceiling",
+        "seed": 0,
+        "cpu_seconds": round(time.process_time() - started),
+        "cap": CEILING_PIPES,
+        "mean": round(mean(scores), 3),
+        "worst": round(min(scores), 3),
+    }
 
 
-def variants(folder: Path, seeds: list[int], names: list[str], figure: Path) -> None:
-    curves: dict[str, list[pd.DataFrame]] = {}
+def read_results(path: Path) -> pd.DataFrame:
+    """The stored cells, as text, so that writing them back changes none."""
+    if not path.exists():
+        return pd.DataFrame(columns=COLUMNS)
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def missing_cells(names: list[str], seeds: list[int] | None, path: Path) -> list[tuple[str, int]]:
+    """The cells of these studies that the results lack, seed by seed, so that comparisons fill up evenly."""
+    results = read_results(path)
+    stored = set(zip(results["study"], results["seed"].astype(int), strict=True))
+    cells = []
     for name in names:
-        for seed in seeds:
-            started = time.process_time()
-            settings = VARIANTS[name] | {"validation": VALIDATION}
-            run = train("dqn", ENV, folder=folder, seed=seed, n_timesteps=VARIANT_STEPS, hyperparams=settings)
-            seconds = time.process_time() - started
-            curve = pd.read_csv(run.path / "progress.csv").dropna(subset="validation/score")
-            curves.setdefault(name, []).append(curve)
-            take_off = curve["time/episodes"][curve["validation/score"] >= TAKE_OFF].min()
-            score = mean(scores(run.model(), run, VARIANT_PIPES))
-            print(f"{name}, seed {seed}: mean {score:.1f}, takes off at {take_off}, {seconds:.0f} s", flush=True)
-    if curves.keys() >= set(PLOTTED):
-        plot({name: curves[name] for name in PLOTTED}, figure)
+        own_seeds = [0] if name == "ceiling" else seeds or STUDIES[name].seeds
+        cells += [(name, seed) for seed in own_seeds if (name, seed) not in stored]
+    return sorted(cells, key=lambda cell: cell[1])
 
 
-def plot(curves: dict[str, list[pd.DataFrame]], path: Path) -> None:
-    from matplotlib.figure import Figure
+def main() -> None:
+    names = [*STUDIES, "ceiling"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("studies", nargs="*", metavar="STUDY", help=", ".join(names))
+    parser.add_argument("--seeds", type=int, nargs="+", help="default: each study's own")
+    parser.add_argument("--folder", type=Path, default=Path("logs/flappy_study"), help="where the runs go")
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    args = parser.parse_args()
+    for name in args.studies:
+        if name not in names:
+            parser.error(f"unknown study {name!r}; choose from: {', '.join(names)}")
 
-    figure = Figure(figsize=(10, 2.8), layout="constrained")
-    panels = figure.subplots(1, len(curves), sharex=True, sharey=True)
-    for axes, (name, runs) in zip(panels, curves.items(), strict=True):
-        for curve in runs:
-            axes.plot(curve["time/total_timesteps"] / 1000, curve["validation/score"])
-        axes.set(title=name, xlabel="thousand steps")
-        axes.grid(alpha=0.3)
-    panels[0].set_ylabel("validation pipes, of 25")
-    figure.savefig(path, dpi=90)
+    for name, seed in missing_cells(args.studies, args.seeds, args.results):
+        print(f"Measuring {name}, seed {seed}", flush=True)
+        row = measure_ceiling() if name == "ceiling" else measure(name, seed, args.folder)
+        results = pd.concat([read_results(args.results), pd.DataFrame([row], dtype=object)])
+        write_text(args.results, results.to_csv(index=False, lineterminator="\n"))
+
+    print(read_results(args.results).to_string(index=False))
+    for name, seed in missing_cells(names, None, args.results):
+        print(f"Missing: {name}, seed {seed}")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("study", choices=["default", "variants"])
-    parser.add_argument("--seeds", type=int, nargs="+", help="default: 6 to 10, or 1 to 3 for the variants")
-    parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS), metavar="VARIANT")
-    parser.add_argument("--folder", type=Path, default=Path("logs/flappy_study"))
-    parser.add_argument("--figure", type=Path, default=Path("docs/images/flappy_curves.png"))
-    args = parser.parse_args()
-    if args.study == "default":
-        default(args.folder, args.seeds or [6, 7, 8, 9, 10])
-    else:
-        variants(args.folder, args.seeds or [1, 2, 3], args.only, args.figure)
+    main()

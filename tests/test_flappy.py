@@ -1,8 +1,11 @@
+import runpy
 import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
-from itertools import pairwise
+from functools import cache
+from itertools import pairwise, product
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -214,3 +217,43 @@ drawing.Screen(rules, window=True)
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env={})
     assert result.stdout == "(512, 288, 3)\n"
     assert "no display" in result.stderr and "--record" in result.stderr
+
+
+@pytest.fixture
+def study():
+    """The names in the script that measures the manual's figures."""
+    return runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "flappy_study.py"))
+
+
+def test_the_ceiling_is_what_a_search_of_every_flap_and_gust_finds(study, monkeypatch):
+    monkeypatch.setitem(physics.GAPS, "hard", 40)  # So narrow that gusts often decide
+    env = FlappyBirdEnv(stochastic=True)
+    env.reset(seed=0)
+    chances = {roll * physics.INVERSE % physics.MODULUS: odds / 32 for roll, odds in enumerate((1, 1, 30))}
+
+    @cache
+    def chance_to_score(x, y, speed):
+        by_action = [0, 0]
+        for flap, (wind, chance) in product((False, True), chances.items()):
+            before = physics.State(env.state.course, wind, x, 0, y, speed, 0)
+            after, scored, crashed = physics.step(before, flap, env.rules)
+            if scored or not crashed:
+                by_action[flap] += chance * (scored or chance_to_score(after.x, after.y, after.speed))
+        return max(by_action)
+
+    expected = chance_to_score(env.state.x, env.state.y, env.state.speed)
+    assert 0.1 < expected < 0.99
+    assert study["ceiling"](0, cap=1) == pytest.approx(expected)
+
+
+def test_the_study_stores_each_cell_and_measures_it_once(study, tmp_path, monkeypatch, capsys):
+    quick = {"n_timesteps": 512, "buffer_size": 1024, "validation": {"n_evaluations": 1, "n_envs": 2}}
+    study["STUDIES"]["distances"].hyperparams.update(quick)
+    results = tmp_path / "results.csv"
+    for seeds in (["1"], ["1", "2"]):
+        options = ["--folder", str(tmp_path), "--results", str(results), "--seeds", *seeds]
+        monkeypatch.setattr(sys, "argv", ["flappy_study.py", "distances", *options])
+        study["main"]()
+    rows = [line.split(",")[:3] for line in results.read_text().splitlines()]
+    assert rows == [["study", "seed", "steps"], ["distances", "1", "512"], ["distances", "2", "512"]]
+    assert capsys.readouterr().out.count("Measuring") == 2
