@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL = $(PYTHON) -m venv $(1) && $(1)/bin/pip install -q -c constraints.txt torch==2.13.0 && \
 	$(1)/bin/pip install -q -c constraints.txt -e $(2)
 
-.PHONY: demo test setup benchmark
+.PHONY: demo test setup docs benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/python train.py --algo scmdp_sac --env Sp500Sample-v0 --seed 0 -f logs/demo
@@ -19,6 +19,9 @@ test: setup
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 setup: $(VENV)/.developing
+
+docs: setup
+	$(BIN)/python docs/build_api.py
 
 # The peers get an environment of their own; three of them pin libraries that they do not need.
 benchmark: .venv-benchmark/.installed

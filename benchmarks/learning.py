@@ -1,7 +1,7 @@
 """
 What the learners find in markets with a known edge: python benchmarks/learning.py PART [--planted FILE]
 
-synthetic  both learners and stock SAC on this package's own markets with a known edge, and on noise
+synthetic  both learners and stock SAC on this package's own markets with a known edge, on noise, and on 20 real stocks
 planted  both learners on the trend, reversal and noise markets of an outside scorer, planted.py
 ceiling  a trader who is told the trend market's causal forecast, and tilts smoothly by it
 stock    SB3's SAC and PPO on its trend market (or --kinds), for five minutes each
@@ -88,6 +88,10 @@ def synthetic(args, folder):
                 result = so.backtest_runs(run, classical=False)
                 row = {"algo": algo, "edge": edge, "seed": seed}
                 yield row | {"sharpe gain": result.comparison.difference, "verdict": result.verdict}
+        for seed in range(3):
+            result = so.backtest_runs(so.train(algo, "Sp500Sample-v0", seed=seed, folder=folder), classical=False)
+            row = {"algo": algo, "edge": "20 real stocks", "seed": seed}
+            yield row | {"sharpe gain": result.comparison.difference, "verdict": result.verdict}
 
 
 def ceiling(args, folder):

@@ -17,4 +17,4 @@ print(backtest_runs(judged, classical=False).sentence)
 # ...then train on all the days, for use.
 live = train("hindsight", "Portfolio-v0", seed=0, n_timesteps=steps, env_kwargs={"data": prices, "test_start": "none"})
 orders = orders_for(live, {"A000": 120, "A003": 40, "cash": 25_000})
-print(f"Orders at the close of {orders.date:%Y-%m-%d}:", orders.table.to_string(index=False), *orders.notes, sep="\n")
+print(orders)

@@ -9,5 +9,4 @@ env = make_vec_env("Sp500Sample-v0", n_envs=16, seed=0)
 validation = KeepBest(make_vec_env("Sp500Sample-v0", span="validation"))
 model = SCMDPSAC("MultiInputPolicy", env, batch_size=32, seed=0).learn(steps, callback=validation)
 
-result = backtest(model, make_vec_env("Sp500Sample-v0", span="test"), classical=False)
-print(result.heading, *result.findings(), result.sentence, sep="\n")
+print(backtest(model, make_vec_env("Sp500Sample-v0", span="test"), classical=False))

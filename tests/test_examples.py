@@ -9,7 +9,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 # The steps to train for, and what the script must print.
 EXPECTED = {
     "scmdp_from_python": (160, "out of sample.*equal weight after costs"),
-    "csv_to_orders": (512, r"Orders at the close of 2011-07-01.*A009"),
+    "csv_to_orders": (512, r"Orders decided at the close of 2011-07-01.*A009"),
     "custom_feature": (512, "'centred_mean' looks ahead.*pass feature 'below_high'(?!.*FAIL)"),
     "dqn_trading": (64, "report.html"),
     "flappy_bird": (256, r"Pipes passed: \[\d+\]"),
