@@ -100,7 +100,7 @@ def test_degenerate_agents_are_named(prices):
         lambda obs: obs["account"][:-1] if obs["account"][:-1].any() else np.full(6, 0.1)
     )
     assert "The agent" not in said(follow_trend) and "picked with hindsight" in said(follow_trend)
-    with pytest.raises(UserError, match="did not return 6 weights"):
+    with pytest.raises(UserError, match="sum to at most 1, and these sum to 6"):
         said(lambda obs: np.ones(6))
 
 

@@ -6,6 +6,7 @@ import sys
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 import torch as th
 from helpers import held_out
@@ -218,3 +219,53 @@ def test_what_a_run_cannot_hold_is_refused_by_name(prices, tmp_path):
     model = Hindsight("MultiInputPolicy", env)
     model.learn(1, KeepBest(make_vec_env("Portfolio-v0", data=prices, span="validation", test_start=prices.index[600])))
     assert backtest_runs(save_run(model, tmp_path), classical=False).agent.dates[0] == prices.index[600]
+
+
+class Annealed(PPO):
+    def train(self):
+        self.ent_coef /= 2
+        super().train()
+
+
+def test_a_registered_config_lies_over_the_parents_and_a_resume_keeps_the_models_numbers(prices, tmp_path):
+    register_algorithm("annealed", Annealed, config={"default": {"n_steps": 32, "n_envs": 2, "ent_coef": 0.8}})
+    settings = {"seed": 0, "env_kwargs": {"data": prices}, "hyperparams": {"n_epochs": 1, "batch_size": 32}}
+    run = train("annealed", "Portfolio-v0", n_timesteps=128, folder=tmp_path, **settings)
+    assert run.config.hyperparams["n_steps"] == 32 and run.config.hyperparams["gamma"] == 0.9
+    assert Annealed.load(run.checkpoint_path).ent_coef == 0.8 / 2**2
+    resume(run, 192)
+    assert Annealed.load(run.checkpoint_path).ent_coef == 0.8 / 2**3
+
+
+def test_habits_from_sb3_and_rl_zoo_get_an_answer(prices, tmp_path):
+    def start(**hyperparams):
+        train("ppo", "Portfolio-v0", env_kwargs={"data": prices}, hyperparams=hyperparams, folder=tmp_path)
+
+    with pytest.raises(UserError, match="keyed by env id or 'default', and has the key 'n_steps'"):
+        register_algorithm("flat", Annealed, config={"n_steps": 64})
+    with pytest.raises(UserError, match="a run cannot hold normalize"):
+        start(normalize=True)
+    with pytest.raises(UserError, match=r"unknown ppo hyperparameter 'framestack'.* frame_stack"):
+        start(framestack=2)
+    with pytest.raises(UserError, match="a class and its arguments are written"):
+        start(**{"env_wrapper.k": 0.5})
+    with pytest.raises(UserError, match=r"no env_kwargs\. SB3's own"):
+        make_vec_env("Portfolio-v0", env_kwargs={"data": prices})
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [({"A001": 50}, "sum to 50"), ({"A001": -0.5}, "give A001 -0.5"), ({"A001": 0.5, "cash": 0.1}, "must sum to 1")],
+)
+def test_wrong_weights_are_named(prices, row, message):
+    env = make_vec_env("Portfolio-v0", data=prices, span="test")
+    with pytest.raises(UserError, match=message):
+        backtest(pd.DataFrame([row], index=prices.index[:1]), env, classical=False)
+
+
+def test_a_wrapper_reads_the_steps_fills(prices):
+    env = gym.make("Portfolio-v0", data=prices, cash=1000, commission=0.01, fill="same_close").unwrapped
+    env.reset(seed=0)
+    env.step(np.zeros(env.action_space.shape))
+    # All the cash is spent: 1000 / 1.01 on shares, and a hundredth of that on commission.
+    assert env.settlement.cost.sum() == pytest.approx(1000 / 101)

@@ -21,6 +21,7 @@ from sb3_semioffline.simulation.account import Account
 from sb3_semioffline.simulation.simulator import Observation, Simulator, State, Strategy
 
 SUM_TOLERANCE = 1e-5  # weights that were rounded, or are float32, can add up to a little over 1
+ROUNDING = 0.01  # weights that were rounded to whole percents can fall this far short of 1
 
 
 @runtime_checkable
@@ -77,13 +78,24 @@ def as_weights(given: object, simulator: Simulator, when: pd.Timestamp) -> np.nd
     else:
         weights = np.asarray(given, dtype=np.float64)
 
+    if fault := _fault_of(weights, tickers):
+        raise UserError(f"the weights of {when:%Y-%m-%d} {fault}")
+    return weights[: len(tickers)]
+
+
+def _fault_of(weights: np.ndarray, tickers: list[str]) -> str | None:
     n_assets = len(tickers)
-    is_allocation = (weights >= 0).all() and weights.sum() <= 1 + SUM_TOLERANCE
-    if weights.shape not in ((n_assets,), (n_assets + 1,)) or not is_allocation:
-        raise UserError(
-            f"on {when:%Y-%m-%d} the agent did not return {n_assets} weights, none negative, that sum to at most 1"
-        )
-    return weights[:n_assets]
+    if weights.shape not in ((n_assets,), (n_assets + 1,)):
+        return f"must be {n_assets} numbers, or one more for cash, and have the shape {weights.shape}"
+    for place in np.flatnonzero(~(weights >= 0)):
+        return f"must be numbers of at least 0, and give {[*tickers, 'cash'][place]} {weights[place]:g}"
+    whole = weights.sum()
+    if whole > 1 + SUM_TOLERANCE:
+        return f"are shares of wealth that sum to at most 1, and these sum to {whole:g}"
+    states_cash = weights[n_assets:].any()
+    if states_cash and whole < 1 - ROUNDING:
+        return f"state the cash, so they must sum to 1, and these sum to {whole:g}"
+    return None
 
 
 def keep_held(weights: np.ndarray, state: State) -> np.ndarray:

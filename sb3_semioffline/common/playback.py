@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper,
 from sb3_semioffline.common.env_access import AnyEnv, changing_wrappers, layers, names_of
 from sb3_semioffline.envs.market_env import MarketEnv, MarketVecEnv
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.simulation.account import Account
+from sb3_semioffline.simulation.account import Account, Settlement
 from sb3_semioffline.simulation.simulator import Observation, Simulator, State, Strategy
 
 # From the wrapped observations of a VecEnv: its actions, and None. Or, for an agent that chooses weights
@@ -73,8 +73,13 @@ class Recorder(gym.Wrapper):
         self.recording.targets.setdefault(int(state.day), targets)
 
         if state.day == self.recording.days[-1]:  # the last decision has no day to fill on
-            return simulator.observe(state), 0.0, False, False, {"day": state.day, "credit": np.zeros_like(targets)}
+            nothing = np.zeros_like(targets)
+            self.env.settlement = Settlement(
+                state.account, nothing, simulator.market.close[state.day], nothing, nothing
+            )
+            return simulator.observe(state), 0.0, False, False, {"day": state.day, "credit": nothing}
         decision = simulator.trade(state, targets)
+        self.env.settlement = decision.settlement
         reward = float(simulator.reward(state.account, decision.after.account))
         info = {"day": state.day, "credit": decision.settlement.credit}
         return self._arrive(decision.after), reward, False, False, info

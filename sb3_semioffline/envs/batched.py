@@ -19,6 +19,8 @@ from sb3_semioffline.settings import Count, checked
 
 Infos = list[dict[str, Any]]
 EnvCount = Annotated[Count, Field(le=65_536)]
+# What SB3's function of the same name takes, and a batch cannot.
+SB3_ARGUMENTS = ("env_kwargs", "wrapper_class", "wrapper_kwargs", "vec_env_cls", "monitor_dir")
 
 
 class BatchedEnv(VecEnv):
@@ -142,6 +144,11 @@ def make_vec_env(env_id: str, n_envs: EnvCount = 1, seed: int | None = None, **e
     :param seed: Seeds the first reset
     :param env_kwargs: The settings that ``gym.make`` takes for this env
     """
+    for name in env_kwargs.keys() & set(SB3_ARGUMENTS):
+        raise UserError(
+            f"this make_vec_env takes the env's settings as keywords, and no {name}. SB3's own, in "
+            "stable_baselines3.common.env_util, takes it, and makes separate envs that can have gymnasium wrappers"
+        )
     batch = make_env(env_id, **env_kwargs).batched(n_envs)
     if seed is not None:
         batch.seed(seed)

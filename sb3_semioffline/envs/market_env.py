@@ -15,6 +15,7 @@ from sb3_semioffline.market.market import Market, build_market
 from sb3_semioffline.market.spans import Span, Spans
 from sb3_semioffline.market.spec import MarketSpec
 from sb3_semioffline.settings import Count, checked
+from sb3_semioffline.simulation.account import Settlement
 from sb3_semioffline.simulation.rules import Rules
 from sb3_semioffline.simulation.simulator import Observation, Simulator, State
 
@@ -30,7 +31,8 @@ class MarketEnv(gym.Env):
     """
     Episodes on one span of a market. Each starts all in cash and is truncated after its last day.
 
-    ``info`` holds the ``day`` number of the decision and each asset's ``credit`` for the step.
+    ``info`` holds the ``day`` number of the decision and each asset's ``credit`` for the step. A wrapper can
+    read more from ``state``, the account now, and ``settlement``, the last step's fills and their costs.
 
     :param span: ``train``, ``validation`` or ``test``
     :param episode_length: Steps in an episode, which starts on a random day. By default 250 in training;
@@ -43,6 +45,7 @@ class MarketEnv(gym.Env):
     simulator_class: ClassVar[type[Simulator]]
     default_universe: ClassVar[str]
     state: State
+    settlement: Settlement
 
     @checked
     def __init__(
@@ -145,6 +148,7 @@ class MarketEnv(gym.Env):
             raise gym.error.ResetNeeded("the episode is over; call reset()")
         before = self.state
         self.state, settlement = self.simulator.step(before, self.checked_action(action))
+        self.settlement = settlement
         reward = float(self.simulator.reward(before.account, settlement.account))
         self._over = bool(self.is_over(self.state))
         if self.render_mode:

@@ -129,7 +129,7 @@ def make_orders(
             if simulator.rules.lot
         ],
     }
-    spent = orders @ price + simulator.rules.cost * abs(orders) @ price
+    spent = orders @ price + simulator.rules.cost_rate * abs(orders) @ price
     table = pd.DataFrame({"ticker": tickers, "shares": orders, "price": price, "target_weight": targets})
     return Orders(
         date=market.dates[day],

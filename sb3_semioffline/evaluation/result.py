@@ -159,7 +159,7 @@ class Backtest:
             "end": f"{self.agent.dates[-1]:%Y-%m-%d}",
             "in_sample_days": int(self.in_sample.sum()),
             "fill": simulator.fill_time,
-            "cost": simulator.rules.cost,
+            "cost": simulator.rules.cost_rate,
             "days_a_year": self.agent.days_a_year,
             "risk_free": self.assessment.risk_free,
         }

@@ -91,7 +91,9 @@ class Verdict:
             "sharpe_difference": self.comparison.difference,
             "interval": self.comparison.interval,
             "saved_costs": float(self.saved_costs.mean() * agent.days_a_year),
-            "break_even_cost": break_even_cost(float(daily_gain), float(extra_turnover), agent.simulator.rules.cost),
+            "break_even_cost": break_even_cost(
+                float(daily_gain), float(extra_turnover), agent.simulator.rules.cost_rate
+            ),
             "trials": self.trials,
             "deflated_sharpe": None if self.leaks else deflated_sharpe(agent.returns, self.trials),
             "deflated_excess_sharpe": None if self.leaks else excess,

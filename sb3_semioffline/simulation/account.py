@@ -70,31 +70,34 @@ def mark(cash: Array, shares: Array, close: Array) -> Account[Array]:
     return Account(cash, shares, wealth, shares * close * per_wealth)
 
 
-def affordable(account: Account[Array], orders: Array, price: Array, cost: float) -> Array:
+def affordable(account: Account[Array], orders: Array, price: Array, cost_rate: float) -> Array:
     """
     Sell no more than is held, then shrink all purchases alike until the cash covers them and their costs.
 
     :param orders: Shares to buy, negative to sell
-    :param cost: The share of each trade's value that it costs
+    :param cost_rate: The share of each trade's value that it costs
     """
     purchases = positive(orders)
     wanted_sales = purchases - orders
     sales = namespace(orders).minimum(wanted_sales, account.shares)
-    cash_after_sales = account.cash + worth(sales, price) * (1 - cost)
-    budget = cash_after_sales / (1 + cost)
+    cash_after_sales = account.cash + worth(sales, price) * (1 - cost_rate)
+    budget = cash_after_sales / (1 + cost_rate)
     spend = worth(purchases, price)
     return purchases * at_most_one(budget / (spend + TINY)) - sales
 
 
-def settle(account: Account[Array], orders: Array, quotes: Quotes[Array], cost: float) -> Settlement[Array]:
+def settle(account: Account[Array], orders: Array, quotes: Quotes[Array], cost_rate: float) -> Settlement[Array]:
     """Fill share orders as far as the market and the cash allow, and carry the account to the next close."""
-    traded = affordable(account, orders * quotes.tradable, quotes.price, cost)
+    traded = affordable(account, orders * quotes.tradable, quotes.price, cost_rate)
     if quotes.lot is not None:
         assert isinstance(traded, np.ndarray), "lots have no gradient, so tensors trade in fractions"
+        # The orders were whole lots, but a higher price at the fill may have shrunk the purchases to fractions.
         as_ordered = account.shares + orders
-        traded = round_to_lots(traded, account.shares, account.cash, quotes.price, quotes.lot, cost, as_ordered)
+        traded = round_to_lots(
+            traded, account.shares, account.cash, quotes.price, quotes.lot, cost_rate, most_shares=as_ordered
+        )
     value = traded * quotes.price
-    costs = abs(value) * cost
+    costs = abs(value) * cost_rate
     spent = value + costs
     shares = account.shares + traded
 

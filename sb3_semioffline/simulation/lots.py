@@ -27,7 +27,7 @@ def round_to_lots(
     cash: np.ndarray,
     price: np.ndarray,
     lot: np.ndarray,
-    cost: float,
+    cost_rate: float,
     most_shares: np.ndarray | float = np.inf,
 ) -> np.ndarray:
     """
@@ -36,7 +36,7 @@ def round_to_lots(
     :param wanted: Affordable orders in fractions of shares, negative for sales
     :param held: The shares held
     :param lot: The shares in a lot
-    :param cost: The share of each trade's value that it costs
+    :param cost_rate: The share of each trade's value that it costs
     :param most_shares: No purchase is rounded up to a position above this
     """
     orders = np.maximum(round_down(wanted, lot), -held)
@@ -49,8 +49,8 @@ def round_to_lots(
         missing = (wanted - orders) * price
         step = (larger - orders) * price
         # Selling a lot less forgoes its price after costs. Buying a lot more takes its price and the costs.
-        outlay = step * np.where(orders < 0, 1 - cost, 1 + cost)
-        cash_left = cash - worth(orders, price) - cost * worth(abs(orders), price)
+        outlay = step * np.where(orders < 0, 1 - cost_rate, 1 + cost_rate)
+        cash_left = cash - worth(orders, price) - cost_rate * worth(abs(orders), price)
         chosen = _choose_round_ups(allowed, missing, step, outlay, cash_left)
         if not chosen.any():
             break
@@ -68,13 +68,15 @@ def _choose_round_ups(
     :param step: The money that rounding up adds to it
     :param outlay: The cash that this takes
     """
-    # Rounding up adds step * (step - 2 * missing) to an asset's squared error. Rank by that, per unit of money.
+    # Rounding up adds step * (step - 2 * missing) to an asset's squared error. Divided by step, the money
+    # that it takes, that gives the ranking.
     ranking = np.argsort(step - 2 * missing, axis=-1, kind="stable")
     waiting, missing, step, outlay = (np.take_along_axis(x, ranking, -1) for x in (allowed, missing, step, outlay))
     uninvested = total(missing)
     chosen = np.zeros_like(waiting)
     while True:
-        # With the total's error counted too, a lot helps as long as it overshoots by less than is uninvested.
+        # It also adds step * (step - 2 * uninvested) to the total's squared error. The two changes sum to
+        # 2 * step * (step - missing - uninvested), so a lot helps while that is negative.
         waiting &= (outlay <= cash) & (step - missing < uninvested)
         if not waiting.any():
             break

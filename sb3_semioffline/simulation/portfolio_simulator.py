@@ -52,7 +52,9 @@ class PortfolioSimulator(Simulator[Array]):
     def __post_init__(self) -> None:
         if self.settings.action != "shares":
             return
-        if not self.rules.lot:  # the paper's orders are whole shares
+        # The paper's orders are whole shares. The rules have to say so, since baselines and orders read them too.
+        # A frozen dataclass has no other way to complete a field.
+        if not self.rules.lot:
             object.__setattr__(self, "rules", self.rules.changed(lot=1))
         if self.settings.max_shares < self.rules.lot:
             raise UserError(f"max_shares must be at least the lot of {self.rules.lot:g}, or nothing can be traded")
@@ -105,7 +107,7 @@ class PortfolioSimulator(Simulator[Array]):
 
         # The rest is spread in proportion to (1 + score) ** 4. The power lets scores that are far from their
         # limits make a concentrated portfolio. Squaring twice is several times quicker than `** 4`.
-        base = (1 + action)[..., :RESERVE] * active
+        base = (1 + action)[..., :-N_SHARED] * active
         square = base * base
         preference = square * square
         return kept + preference * (invested / (total(preference) + NO_PREFERENCE))
@@ -114,12 +116,12 @@ class PortfolioSimulator(Simulator[Array]):
         """The weights after trading ``action * max_shares`` of each asset, as far as the account can."""
         account = state.account
         close = self.market.close[state.day]
-        lot = self.lot(state.day)
-        assert isinstance(action, np.ndarray) and lot is not None
+        adjusted_lot = self.adjusted_lot(state.day)
+        assert isinstance(action, np.ndarray) and adjusted_lot is not None
         most_lots = self.settings.max_shares // self.rules.lot
-        wanted = np.round(action * most_lots) * lot * self.market.tradable[state.day]
-        orders = affordable(account, wanted, close, self.rules.cost)
-        orders = np.where(orders > 0, round_down(orders, lot), orders)
+        wanted = np.round(action * most_lots) * adjusted_lot * self.market.tradable[state.day]
+        orders = affordable(account, wanted, close, self.rules.cost_rate)
+        orders = np.where(orders > 0, round_down(orders, adjusted_lot), orders)
         return (account.shares + orders) * close * (1 / (account.wealth + TINY))
 
     def reward(self, before: Account[Array], after: Account[Array]) -> Array:

@@ -32,6 +32,6 @@ class Rules(Settings):
     delisting_loss: Share | None = None
 
     @property
-    def cost(self) -> float:
+    def cost_rate(self) -> float:
         """The share of each trade's value that it costs."""
         return self.commission + self.slippage

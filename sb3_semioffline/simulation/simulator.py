@@ -90,7 +90,12 @@ class Simulator(ABC, Generic[Array]):
     """
     A market and the rules of trading it. Subclasses say what an agent sees, does and earns.
 
-    Only ``fill`` reads the market after the state's day, so no decision can depend on the future.
+    Observations, targets and orders read no row after the state's day, so no decision can depend on the future.
+    Only ``fill`` does: the next prices, and what a delisting pays.
+
+    An asset is *tradable* on a day when it has a price and traded freely; only then do its orders fill. It stays
+    *active* for ten days more, so that a holiday does not take it out of a portfolio. A holding that is not active
+    is *frozen*: its target is its present weight.
     """
 
     settings_class: ClassVar[type[SimulatorSettings]]
@@ -112,7 +117,7 @@ class Simulator(ABC, Generic[Array]):
 
     @abstractmethod
     def targets(self, state: State[Array], action: Array) -> Array:
-        """The weights that an action asks for. They hold the assets that are not active."""
+        """The weights that an action asks for. They leave frozen holdings as they are."""
 
     @abstractmethod
     def reward(self, before: Account[Array], after: Account[Array]) -> Array: ...
@@ -121,6 +126,11 @@ class Simulator(ABC, Generic[Array]):
     def zero_is_benchmark(self) -> bool:
         """Whether actions are tilts of the benchmark, so that the zero action holds it."""
         return False
+
+    @property
+    def steers_fractions(self) -> bool:
+        """Whether states have a ``fractional`` account. Only small tilts need one: other actions order whole lots."""
+        return self.rules.lot > 0 and self.zero_is_benchmark
 
     @property
     def fill_time(self) -> str:
@@ -133,7 +143,7 @@ class Simulator(ABC, Generic[Array]):
     @property
     def terms(self) -> str:
         """The fill time and the costs, which every result states."""
-        return f"fills at the {self.fill_time}, {self.rules.cost * BASIS_POINTS:g} bp a trade"
+        return f"fills at the {self.fill_time}, {self.rules.cost_rate * BASIS_POINTS:g} bp a trade"
 
     @cached_property
     def fill_delay(self) -> int:
@@ -170,44 +180,43 @@ class Simulator(ABC, Generic[Array]):
         no_shares = namespace(close).zeros_like(close)
         cash = total(no_shares) + self.rules.cash  # an amount for each account
         account = mark(cash, no_shares, close)
-        follows_fractions = self.rules.lot and self.zero_is_benchmark
-        return State(day, day, account, account if follows_fractions else None)
+        return State(day, day, account, account if self.steers_fractions else None)
 
     def limit(self, state: State[Array], targets: Array) -> Array:
-        """Apply the cap on any one weight, and hold the assets that are not active."""
+        """Apply the cap on any one weight, and leave frozen holdings as they are."""
         xp = namespace(targets)
         if self.rules.max_weight < 1:
             targets = xp.clip(targets, None, self.rules.max_weight)
         return xp.where(self.market.active[state.day], targets, state.steered.weights)
 
-    def lot(self, day: Array) -> Array | None:
-        """The adjusted shares in a lot of each asset; None where fractions are allowed."""
+    def adjusted_lot(self, day: Array) -> Array | None:
+        """``rules.lot`` counts the source's shares. This is the same lot in the account's adjusted ones, or None."""
         return self.rules.lot * self.market.unit[day] if self.rules.lot else None
 
     def fractional_orders(self, day: Array, account: Account[Array], targets: Array) -> Array:
         """The orders, in adjusted shares, that move to ``targets`` and are affordable at the day's close."""
         money = (targets - account.weights) * (account.wealth * JUST_OVER_ALL)
         orders = money * self._shares_per_cash[day]
-        return affordable(account, orders, self.market.close[day], self.rules.cost)
+        return affordable(account, orders, self.market.close[day], self.rules.cost_rate)
 
     def orders(self, state: State[Array], targets: Array) -> Array:
         """The orders that the account places: ``fractional_orders``, in whole lots if the rules have them."""
         account = state.account
         wanted = self.fractional_orders(state.day, account, targets)
-        lot = self.lot(state.day)
+        lot = self.adjusted_lot(state.day)
         if lot is None:
             return wanted
 
         assert isinstance(wanted, np.ndarray), "lots have no gradient, so tensors trade in fractions"
         close = self.market.close[state.day]
         most_shares = self.rules.max_weight * account.wealth / close
-        orders = round_to_lots(wanted, account.shares, account.cash, close, lot, self.rules.cost, most_shares)
+        orders = round_to_lots(wanted, account.shares, account.cash, close, lot, self.rules.cost_rate, most_shares)
         if state.fractional is None:
             return orders
         strategy_moves = total(abs(targets - state.fractional.weights)) > 0
         exits = (targets == 0) & (orders < 0)
-        trades = strategy_moves & (is_worth_trading(wanted, orders, close) | (total(exits) > 0))
-        return np.where(trades, orders, 0.0)
+        should_trade = strategy_moves & (is_worth_trading(wanted, orders, close) | (total(exits) > 0))
+        return np.where(should_trade, orders, 0.0)
 
     def fill(self, day: Array, account: Account[Array], orders: Array, lot: Array | None) -> Settlement[Array]:
         """Fill the orders that were placed at the close of ``day``, and value the account at the next close."""
@@ -222,13 +231,13 @@ class Simulator(ABC, Generic[Array]):
             delisted=None if market.delisted is None else market.delisted[tomorrow],
             recovery=self.recovery,
         )
-        return settle(account, orders, quotes, self.rules.cost)
+        return settle(account, orders, quotes, self.rules.cost_rate)
 
     def trade(self, state: State[Array], targets: Array) -> Decision[Array]:
         """Trade towards ``targets``, which must be within the limits, and move to the next close."""
         day = state.day
         orders = self.orders(state, targets)
-        settlement = self.fill(day, state.account, orders, self.lot(day))
+        settlement = self.fill(day, state.account, orders, self.adjusted_lot(day))
         fractional = state.fractional
         if fractional is not None:
             fractional_orders = self.fractional_orders(day, fractional, targets)
@@ -238,7 +247,8 @@ class Simulator(ABC, Generic[Array]):
     def step(self, state: State[Array], action: Array) -> tuple[State[Array], Settlement[Array]]:
         """Take an agent's action, and move to the next close."""
         targets = self.targets(state, action)
-        if self.rules.max_weight < 1:  # an action's targets already hold the assets that are not active
+        # An action's targets already leave frozen holdings alone, so without a cap `limit` would change nothing.
+        if self.rules.max_weight < 1:
             targets = self.limit(state, targets)
         decision = self.trade(state, targets)
         return decision.after, decision.settlement
@@ -255,5 +265,6 @@ class Simulator(ABC, Generic[Array]):
 
 def side_by_side(*parts: np.ndarray) -> np.ndarray:
     """The parts of an observation, joined into float32 rows."""
+    # A single account's cash is a scalar, and NumPy's float64 is a float.
     columns = [(part,) if isinstance(part, float) else part for part in parts]
     return np.concatenate(columns, -1, dtype=np.float32)

@@ -25,8 +25,6 @@ from sb3_semioffline.errors import UserError
 from sb3_semioffline.files import atomic_write
 
 MEMBER = "resume.pt"  # not .pth, which SB3 would take for one of the model's modules
-# A model has those of these that its algorithm needs.
-COUNTERS = ("num_timesteps", "_n_updates", "_episode_num", "_n_calls", "exploration_rate")
 DAMAGE = (ValueError, RuntimeError, EOFError, KeyError, BadZipFile, pickle.UnpicklingError, zlib.error, OSError)
 
 
@@ -70,8 +68,14 @@ def _replay_of(model: BaseAlgorithm) -> ReplayBuffer | None:
     return model.replay_buffer if isinstance(model, OffPolicyAlgorithm) else None
 
 
-def _counters_of(model: BaseAlgorithm) -> dict[str, float]:
-    return {name: getattr(model, name) for name in COUNTERS if hasattr(model, name)}
+def _numbers_of(model: BaseAlgorithm) -> dict[str, float]:
+    """The numbers that SB3's own ``save`` keeps: the counters, and whatever a subclass changes as it learns."""
+    excluded = model._excluded_save_params()
+    return {
+        name: value
+        for name, value in vars(model).items()
+        if isinstance(value, int | float | np.generic) and name not in excluded
+    }
 
 
 def _as_tensors(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -102,7 +106,7 @@ def save_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | None
     """Write the model as it stands, and keep the checkpoint before it."""
     replay = _replay_of(model)
     extra = {
-        "counters": _as_tensors(_counters_of(model)),
+        "counters": _as_tensors(_numbers_of(model)),
         "replay": None if replay is None else _as_tensors(vars(replay)),  # any kind of buffer, a user's too
         "keep_best": None if keep_best is None else keep_best.state_dict(),
     }
@@ -132,7 +136,7 @@ def restore_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | N
         _, tensor_names = model._get_torch_save_params()
         for name in tensor_names:
             getattr(model, name).data.copy_(content.tensors[name])
-        for name in _counters_of(model):
+        for name in _numbers_of(model).keys() & extra["counters"].keys():
             setattr(model, name, extra["counters"][name])
         if (replay := _replay_of(model)) is not None:
             _refill(vars(replay), extra["replay"])

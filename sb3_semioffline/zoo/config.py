@@ -17,7 +17,7 @@ from sb3_semioffline.zoo.hyperparams import resolve_hyperparams, with_defaults
 from sb3_semioffline.zoo.migration import read_stored_config
 from sb3_semioffline.zoo.parsing import merge, merge_all, read_yaml
 from sb3_semioffline.zoo.parts import KINDS, Extensions, Part, with_names
-from sb3_semioffline.zoo.registry import algorithm_class, zoo_config
+from sb3_semioffline.zoo.registry import algorithm_class, check_config_keys, zoo_configs
 
 Preset = Literal["default", "paper"]
 Layer = dict[str, Any]
@@ -34,6 +34,8 @@ RUN_SETTINGS = (
     "frame_stack",
     "callback",
 )
+# rl-zoo's keys for SB3's VecEnv wrappers, whose statistics and code a run folder does not hold.
+VEC_WRAPPER_SETTINGS = ("normalize", "vec_env_wrapper")
 DRAW_A_SEED = -1  # as in rl-zoo
 SEEDS = 2**32
 
@@ -101,6 +103,12 @@ def make_config(
         own_settings["n_timesteps"] = n_timesteps
     entry = merge(_defaults(algo, env, preset, conf_file, own_settings), own_settings)
 
+    for name in VEC_WRAPPER_SETTINGS:
+        if entry.pop(name, None):
+            raise UserError(
+                f"a run cannot hold {name}. The envs' observations are standardised already, and "
+                "env_kwargs.reward_scale scales rewards. A model built in Python can have any VecEnv wrapper"
+            )
     run_settings = {name: entry.pop(name) for name in RUN_SETTINGS if name in entry}
     run_settings.setdefault("policy", _default_policy(algorithm.policy_aliases, env))
     run_settings["validation"] = resolve_validation(run_settings.get("validation", {}))
@@ -113,7 +121,7 @@ def make_config(
         env=env,
         preset=preset,
         seed=secrets.randbelow(SEEDS // 2) if seed in (None, DRAW_A_SEED) else seed,
-        hyperparams=resolve_hyperparams(algo, run_settings["policy"], entry),
+        hyperparams=resolve_hyperparams(algo, run_settings["policy"], entry, also_known=RUN_SETTINGS),
         **run_settings,
     )
 
@@ -126,12 +134,7 @@ def _default_policy(aliases: Mapping[str, type], env: str) -> str:
 
 def _defaults(algo: str, env: str, preset: Preset, conf_file: str | Path | None, own_settings: Layer) -> Layer:
     """The env's entry in the algorithm's zoo config, with that of ``conf_file`` laid over it."""
-    source = zoo_config(algo)
-    entries = source if isinstance(source, Mapping) else read_yaml(source)
-    if env not in entries and "default" not in entries:
-        raise UserError(f"{algo} does not run on {env}; choose from: {', '.join(e for e in ENVS if e in entries)}")
-    layers = [_entry_for(env, entries, f"the config of {algo}")]
-
+    layers = _zoo_layers(algo, env)
     if conf_file is not None:
         own_entries = read_yaml(conf_file)
         if "format" in own_entries:  # a run's config.yml, which repeats that run. It may be a stranger's
@@ -147,6 +150,17 @@ def _defaults(algo: str, env: str, preset: Preset, conf_file: str | Path | None,
         for section in _sections(layer, preset, env_settings):
             entry = merge(entry, with_names(merge_all(section), may_import=True))
     return entry
+
+
+def _zoo_layers(algo: str, env: str) -> list[Layer]:
+    configs = [source if isinstance(source, Mapping) else read_yaml(source) for source in zoo_configs(algo)]
+    for config in configs:
+        check_config_keys(algo, config)
+    fitting = [config for config in configs if env in config or "default" in config]
+    if not fitting:
+        supported = [name for name in ENVS if any(name in config for config in configs)]
+        raise UserError(f"{algo} does not run on {env}; choose from: {', '.join(supported)}")
+    return [_entry_for(env, config, f"the config of {algo}") for config in fitting]
 
 
 def _entry_for(env: str, entries: Mapping[str, Any], source: str) -> Layer:

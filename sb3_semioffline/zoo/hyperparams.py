@@ -1,7 +1,7 @@
 """Checking a config's settings against the constructor that will take them."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import Field, create_model
@@ -59,11 +59,12 @@ def _type_to_check(parameter: inspect.Parameter) -> Any:
     return PLAIN_TYPES.get(annotation, Any)
 
 
-def with_defaults(kind: str, cls: type, given: object) -> dict[str, Any]:
+def with_defaults(kind: str, cls: type, given: object, also_known: Sequence[str] = ()) -> dict[str, Any]:
     """
     Check settings against a constructor, and add its plain defaults, so that a run outlives changes to them.
 
     :param kind: What an error calls such a setting
+    :param also_known: Names that the caller has taken out, which an error lists too
     """
     if not isinstance(given, Mapping):
         raise UserError(f"{kind}s must be a mapping of names to values, not {given!r}")
@@ -73,7 +74,7 @@ def with_defaults(kind: str, cls: type, given: object) -> dict[str, Any]:
         del types["action_noise"]
         types |= NOISE_SETTINGS
     for name in given:
-        check_choice(kind, name, sorted(types))
+        check_choice(kind, name, sorted([*types, *also_known]))
 
     # Each field has an alias, since a setting's name could clash with one of pydantic's own.
     fields: dict[str, Any] = {f"field{i}": (types[name], Field(alias=name)) for i, name in enumerate(given)}
@@ -94,9 +95,11 @@ def policy_class(algo: str, policy: str) -> type[BasePolicy]:
     return aliases[policy]
 
 
-def resolve_hyperparams(algo: str, policy: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def resolve_hyperparams(
+    algo: str, policy: str, given: Mapping[str, Any], also_known: Sequence[str] = ()
+) -> dict[str, Any]:
     """Every setting of an algorithm and of its policy."""
-    hyperparams = with_defaults(f"{algo} hyperparameter", algorithm_class(algo), given)
+    hyperparams = with_defaults(f"{algo} hyperparameter", algorithm_class(algo), given, also_known)
     given_to_policy = hyperparams.get("policy_kwargs") or {}
     chosen_policy = policy_class(algo, policy)
     resolved = with_defaults("policy setting", chosen_policy, given_to_policy)

@@ -108,7 +108,10 @@ def as_parts(setting: str, given: object, may_import: bool) -> list[Part]:
         with_arguments: Mapping[Any, Any] = item if isinstance(item, Mapping) else {item: {}}
         for part, arguments in with_arguments.items():
             if not isinstance(arguments or {}, Mapping):
-                raise UserError(f"the arguments of the {setting} {part} must be a mapping, not {arguments!r}")
+                raise UserError(
+                    f"a class and its arguments are written '{setting}:{{my_parts.MyClass: {{k: 0.5}}}}', "
+                    f"so {part} cannot have the value {arguments!r}"
+                )
             parts.append({name_of(setting, part, may_import): dict(arguments or {})})
     return parts
 

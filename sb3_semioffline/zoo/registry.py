@@ -9,6 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from sb3_semioffline import ENVS
 from sb3_semioffline.errors import UserError, check_choice
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def register_algorithm(name: str, algorithm: "type[BaseAlgorithm]", config: ZooC
     :param name: What ``--algo`` calls it: letters, digits and underscores
     :param algorithm: A subclass of SB3's ``BaseAlgorithm``
     :param config: Its default settings: a YAML file or a mapping, keyed by env id or ``default``, like those in
-        ``zoo_configs``. Without one, it takes those of the nearest built-in algorithm that it inherits from
+        ``zoo_configs``. They are laid over those of the nearest built-in algorithm that it inherits from
     """
     from stable_baselines3.common.base_class import BaseAlgorithm
 
@@ -68,7 +69,16 @@ def register_algorithm(name: str, algorithm: "type[BaseAlgorithm]", config: ZooC
         raise UserError(f"an algorithm needs a name of its own, in letters, digits and underscores, not {name!r}")
     if not (isinstance(algorithm, type) and issubclass(algorithm, BaseAlgorithm)):
         raise UserError(f"{name} must be a subclass of SB3's BaseAlgorithm, not {algorithm!r}")
+    if isinstance(config, Mapping):
+        check_config_keys(name, config)
     REGISTERED[name] = Registration(algorithm, config)
+
+
+def check_config_keys(name: str, config: Mapping[str, Any]) -> None:
+    """Keys that start with an underscore are free, to hold YAML anchors."""
+    for key in config:
+        if key not in (*ENVS, "default") and not str(key).startswith("_"):
+            raise UserError(f"the config of {name} must be keyed by env id or 'default', and has the key {key!r}")
 
 
 @cache
@@ -98,13 +108,15 @@ def name_of_algorithm(algorithm: type) -> str | None:
     return next((name for name in algorithm_names() if algorithm_class(name) is algorithm), None)
 
 
-def zoo_config(name: str) -> ZooConfig:
-    """Where an algorithm's default settings are."""
+def zoo_configs(name: str) -> list[ZooConfig]:
+    """Where an algorithm's default settings are: its parent's, then its own."""
     if name in BUILT_IN:
-        return ZOO_CONFIGS / f"{name}.yml"
+        return [ZOO_CONFIGS / f"{name}.yml"]
     algorithm = algorithm_class(name)
-    if (own := REGISTERED[name].config) is not None:
-        return own
     built_in = {algorithm_class(built_in_name): built_in_name for built_in_name in BUILT_IN}
     parent = next((built_in[parent] for parent in algorithm.__mro__ if parent in built_in), None)
-    return {"default": {}} if parent is None else zoo_config(parent)
+    inherited = [] if parent is None else zoo_configs(parent)
+    own = REGISTERED[name].config
+    if own is not None:
+        return [*inherited, own]
+    return inherited or [{"default": {}}]

@@ -79,6 +79,8 @@ def orders_for(
         if tickers is not None:
             raise UserError("a model trades the tickers of its env; pass an env with the ones that you want")
         desk = _desk_of_model(runs, env or runs.get_env(), data, date, reading)
+    elif isinstance(runs, pd.DataFrame) or callable(runs):
+        raise UserError("orders_for takes a run or an SB3 model; weights and functions can only be backtested")
     elif env is not None:
         raise UserError("a run makes its own env, so leave out env")
     else:
