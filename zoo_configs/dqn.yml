@@ -26,6 +26,7 @@ FlappyBird-v0:
   variants:
     - when: {observation: distances}
       frame_stack: 4 # One frame does not show the bird's speed
+      env_kwargs: {late_flap_penalty: 0.5} # At 1.5, a run can settle for crashing inside the first pipe
     - when: {stochastic: true}
       n_timesteps: 12_000_000
       # A bird blown into a margin would learn nothing there, so coming close only costs.
