@@ -306,3 +306,27 @@ def test_action_and_reward_wrappers_are_honoured(prices):
     stored = SHARED["scmdp"].make(env, relative=False).learn(8).replay_buffer.columns(slice(8))
     assert stored.action.std() > 0.3 and (stored.next_account[:, -1] == 1).all()
     np.testing.assert_allclose(stored.rewards, 25, rtol=1e-6)
+
+
+def test_settings_that_could_do_nothing_are_named(prices, tmp_path):
+    from stable_baselines3.common.callbacks import CheckpointCallback
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    env = make_vec_env("Portfolio-v0", data=prices)
+    with pytest.raises(UserError, match="leave out frame_stack"):
+        SCMDPSAC("MultiInputPolicy", VecFrameStack(env, 2))
+    with pytest.raises(UserError, match="unknown policy 'MlpPolicy'; choose from: MultiInputPolicy"):
+        SCMDPSAC("MlpPolicy", env)
+    with pytest.warns(UserWarning, match="beta will have no effect"):
+        SCMDPSAC("MultiInputPolicy", env, beta=5, policy_kwargs={"non_stationary": False, "stationary": False})
+    with pytest.warns(UserWarning, match="save_freq counts updates here, and there are 2"):
+        Hindsight("MultiInputPolicy", env).learn(1024, [CheckpointCallback(1000, tmp_path)])
+
+
+def test_rewards_are_percentages_whatever_the_envs_own_scale(prices):
+    def stored_rewards(scale):
+        env = make_vec_env("Portfolio-v0", seed=0, data=prices, reward_scale=scale)
+        buffer = SCMDPSAC("MultiInputPolicy", env, seed=0).learn(20).replay_buffer
+        return buffer.columns(slice(20)).rewards
+
+    assert th.allclose(stored_rewards(100), stored_rewards(1), atol=1e-4) and stored_rewards(1).abs().max() > 0.1

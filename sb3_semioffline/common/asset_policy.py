@@ -1,5 +1,6 @@
 """The policies of the learners that have an actor: on its own, with critics, and with SB3's own networks."""
 
+import warnings
 from copy import deepcopy
 from typing import Annotated, Any, ClassVar
 
@@ -88,6 +89,8 @@ class AssetPolicy(Trusted, PortfolioPolicy):
         decay = {"weight_decay": weight_decay} if weight_decay or takes(optimizer_class, "weight_decay") else {}
         super().__init__(observation_space, action_space, optimizer_class, decay | (optimizer_kwargs or {}), settings)
 
+        if latent_dim != LATENT_DIM and not (non_stationary or stationary):
+            warnings.warn("latent_dim will have no effect: this policy has no state learners", stacklevel=2)
         if features_extractor_class is None:
             defaults = learners | {"width": width, "centred": self.centres_indicators, "activation_fn": activation_fn}
             self.features_extractor = self.make_extractor(StateLearners, defaults | (features_extractor_kwargs or {}))

@@ -22,6 +22,10 @@ def indicators_shape(observation_space: spaces.Space) -> tuple[int, int]:
         raise UserError(
             "this policy needs a Dict observation of indicators (assets x inputs), factors or covariance, and account"
         )
+    if parts["account"].shape != (shape[0] + 1,):
+        raise UserError(
+            "this policy reads one day's observation, whose indicators sum up the past; leave out frame_stack"
+        )
     return shape[0], shape[1]
 
 
@@ -44,7 +48,8 @@ class AssetExtractor(BaseFeaturesExtractor, ABC):
     :ivar state_dim: The length of a row of ``encode``
     """
 
-    # False if the weights fit only the assets that they were trained on.
+    # False if the weights fit only the assets that they were trained on. Otherwise `describe` may be given any
+    # number of assets, and the SACs train it on samples of them.
     fits_any_universe: ClassVar[bool] = True
 
     def __init__(self, observation_space: spaces.Space, asset_dim: int, centred: bool = True):
@@ -64,7 +69,12 @@ class AssetExtractor(BaseFeaturesExtractor, ABC):
 
     def encode(self, inputs: Inputs) -> th.Tensor:
         """The state, batch x assets x ``state_dim``: each asset's description, then its part of the account."""
-        return th.cat([self.describe(inputs), inputs.account], -1)
+        described = self.describe(inputs)
+        if described.shape[-1] != self.asset_dim:
+            raise UserError(
+                f"describe gives an asset {described.shape[-1]} features, and asset_dim is {self.asset_dim}"
+            )
+        return th.cat([described, inputs.account], -1)
 
     def forward(self, observations: Observation) -> th.Tensor:
         """The state as one flat vector a sample."""

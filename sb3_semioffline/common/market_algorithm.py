@@ -1,5 +1,7 @@
 """The training loop of algorithms that read the market's arrays and never step the env."""
 
+import math
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import update_learning_rate
@@ -26,6 +29,18 @@ class Update(NamedTuple):
     loss: th.Tensor
     timesteps: int
     figures: dict[str, th.Tensor]
+
+
+def _warn_of_idle(callback: BaseCallback, n_updates: int) -> None:
+    """SB3's periodic callbacks count their calls, so a frequency that was meant in steps may never come round."""
+    for inner in callback.callbacks if isinstance(callback, CallbackList) else []:
+        _warn_of_idle(inner, n_updates)
+    for name in ("eval_freq", "save_freq"):
+        if getattr(callback, name, 0) > callback.n_calls + n_updates:
+            warnings.warn(
+                f"{type(callback).__name__} will never act: its {name} counts updates here, and there are {n_updates}",
+                stacklevel=2,
+            )
 
 
 class MarketAlgorithm(PortfolioAlgorithm):
@@ -97,7 +112,10 @@ class MarketAlgorithm(PortfolioAlgorithm):
             self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
             self._update_learning_rate(self.policy.optimizer)
             self.policy.set_training_mode(True)
-            self._descend(next(updates))
+            update = next(updates)
+            if self.num_timesteps == self._num_timesteps_at_start:
+                _warn_of_idle(callback, math.ceil((total_timesteps - self.num_timesteps) / update.timesteps))
+            self._descend(update)
 
             callback.update_locals(locals())
             if not callback.on_step():

@@ -1,5 +1,6 @@
 """What every portfolio algorithm shares: moving to another universe, and remembering the days that it saw."""
 
+import warnings
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import check_for_correct_spaces
 
@@ -14,7 +16,7 @@ from sb3_semioffline.common.env_access import AnyEnv
 from sb3_semioffline.common.extractors import indicators_shape
 from sb3_semioffline.common.portfolio_policy import PortfolioPolicy
 from sb3_semioffline.common.seen import mark_seen
-from sb3_semioffline.errors import UserError
+from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.settings import NonNegative
 
 # An env or its id; None while a model is being loaded.
@@ -32,6 +34,15 @@ class PortfolioAlgorithm(BaseAlgorithm):
     """An SB3 algorithm that takes an env with any number of assets, if its policy's weights fit any."""
 
     policy: PortfolioPolicy
+
+    def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
+        check_choice("policy", policy_name, self.policy_aliases)
+        return self.policy_aliases[policy_name]
+
+    def warn_if_unused(self, defaults: dict[str, float]) -> None:
+        """For a policy without state learners: name those of their settings that are not at these defaults."""
+        if changed := [name for name, default in defaults.items() if getattr(self, name) != default]:
+            warnings.warn(f"{', '.join(changed)} will have no effect: this policy has no state learners", stacklevel=2)
 
     @classmethod
     def load(

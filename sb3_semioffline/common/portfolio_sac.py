@@ -171,6 +171,7 @@ class PortfolioSAC(ReplaySAC):
         if self.mask_ratio:
             # Tomorrow must be masked too. Critics that learn from half of the indicators, and are then asked about
             # all of them, answer with twice the effect. Each target would double the last, and values diverge.
+            # Each day gets a mask of its own, as it would if masking were part of the observation.
             shown = draw_shown(2 * batch_size, n_assets, self.mask_ratio, self.device)
 
         inputs = self.policy.features_extractor.prepare(both_days, shown)

@@ -11,7 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_semioffline.common.asset_policy import AssetSACPolicy
-from sb3_semioffline.common.env_access import market_envs, training_market
+from sb3_semioffline.common.env_access import changing_wrappers, market_envs, names_of, training_market
 from sb3_semioffline.common.expert import expert_actions, record_pass
 from sb3_semioffline.common.market_buffer import MarketReplayBuffer, can_look_up
 from sb3_semioffline.common.portfolio_algorithm import PortfolioAlgorithm
@@ -41,8 +41,8 @@ class ReplaySAC(PortfolioAlgorithm, SAC):
     :param credit: ``asset`` gives each asset its own reward and TD error, and ``portfolio`` is the paper's single
         one. By default ``asset``, where the buffer and the policy allow it
     :param relative: Whether rewards are taken relative to equal weights. By default, where the buffer allows it
-    :param reward_scale: Multiplies the rewards. By default it makes a market env's percentages, and leaves those
-        of other envs and of ``VecNormalize`` alone
+    :param reward_scale: Multiplies the rewards. By default it makes percentages of a market env's, whatever
+        that env's own ``reward_scale`` is, and leaves those of other envs and of ``VecNormalize`` alone
     """
 
     policy: AssetSACPolicy  # type: ignore[assignment]
@@ -88,8 +88,12 @@ class ReplaySAC(PortfolioAlgorithm, SAC):
         return {
             "per_asset": self.credit != "portfolio" and self.policy_class.values_each_asset,
             "relative": self.relative is not False,
-            "reward_scale": self.reward_scale or PERCENT,
+            "reward_scale": self.reward_scale or self._scale_to_percent(),
         }
+
+    def _scale_to_percent(self) -> float:
+        env_scales = [env.simulator.settings.reward_scale for env in market_envs(self.env)]
+        return PERCENT / max(env_scales, default=1.0)
 
     def _make_buffer(self) -> None:
         self.replay_buffer_class = self._buffer_class()
@@ -160,7 +164,7 @@ class ReplaySAC(PortfolioAlgorithm, SAC):
         else:
             self._check_plain_rewards()
             is_return = bool(market_envs(self.env)) and self._vec_normalize_env is None
-            self._sample_scale = self.reward_scale or (PERCENT if is_return else 1.0)
+            self._sample_scale = self.reward_scale or (self._scale_to_percent() if is_return else 1.0)
         self._is_ready = True
 
     def _check_plain_rewards(self) -> None:
@@ -173,7 +177,12 @@ class ReplaySAC(PortfolioAlgorithm, SAC):
         if self.relative:
             raise UserError(f"relative=True cannot be honoured, so set it to false: {reason}")
         if self.chooses_buffer and market_envs(self.env) and None in (self.credit, self.relative):
-            warnings.warn(f"learning with credit='portfolio' and relative=False: {reason}", stacklevel=2)
+            wrappers = names_of(changing_wrappers(self.env)) if self.env is not None else ""
+            way_out = f". The env has {wrappers}; one that changes only rewards should be a gym.RewardWrapper"
+            warnings.warn(
+                f"learning with credit='portfolio' and relative=False: {reason}{way_out if wrappers else ''}",
+                stacklevel=2,
+            )
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         total_timesteps, callback = super()._setup_learn(*args, **kwargs)

@@ -21,12 +21,13 @@ from sb3_semioffline.simulation.portfolio_simulator import N_SHARED, PortfolioSi
 from sb3_semioffline.simulation.simulator import State
 
 LEARNER_ASSETS = 16  # the state learners' own losses are taken on this many, drawn for each update
+BETA = 0.01
 PERCENT = 100  # in percent, the utility's gradient is of the size that `max_grad_norm` expects
 
 
 class HindsightPolicy(AssetPolicy):
     """
-    ``AssetPolicy``, by default on raw inputs. It is always deterministic.
+    ``AssetPolicy``, by default on raw inputs. It is always deterministic, and has no critics for a ``qf`` to size.
 
     It does not look at the account: the action's pace already trades from whatever is held towards the
     scores. So the actions of a whole rollout come from one pass through the network.
@@ -73,7 +74,7 @@ class Hindsight(MarketAlgorithm):
         horizon: Annotated[Whole, Field(ge=2)] = 32,
         risk_aversion: NonNegative = 40.0,
         shrinkage: NonNegative = 1e-4,
-        beta: NonNegative = 0.01,
+        beta: NonNegative = BETA,
         **kwargs: Any,
     ):
         self.batch_size = batch_size
@@ -98,6 +99,8 @@ class Hindsight(MarketAlgorithm):
         simulator, span = training_market(self.env, type(self).__name__)
         if simulator.settings.action != "weights":
             raise UserError("hindsight needs action='weights', as share counts have no gradient")
+        if active_learners(self.policy.features_extractor) is None:
+            self.warn_if_unused({"beta": BETA})
         differentiable = simulator.differentiable(self.device)
         horizon = min(self.horizon, len(span) // 2)
 

@@ -8,7 +8,7 @@ class SCMDPPolicy(AssetSACPolicy):
 
 
 class PaperPolicy(OrdinarySACPolicy):
-    """The paper's: all assets' states are concatenated, and SB3's own actor and critics read them at once."""
+    """The paper's: all assets' states are concatenated, and an ordinary SAC, SB3's own, reads them at once."""
 
 
 MultiInputPolicy = SCMDPPolicy

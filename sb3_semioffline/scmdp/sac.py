@@ -3,11 +3,14 @@ SAC on the learned states: Algorithm 1 of the paper.
 
 | the paper | here |
 |---|---|
-| Line 2: load the expert's buffer | ``ReplaySAC.prefill`` |
-| Line 4: the state (u_ns, u_stnr, account) | ``StateLearners.encode`` |
+| Line 2: load the expert's buffer | ``ReplaySAC.prefill`` in ``common/replay_sac.py``, from ``common/expert.py`` |
+| Line 4: the state (u_ns, u_stnr, account) | ``StateLearners.encode`` in ``common/state_learners.py`` |
 | Line 5: collect a trajectory | SB3's ``collect_rollouts`` |
 | Line 7: update the critics and both state learners | ``SCMDPSAC.update_critics``, below |
-| Line 7: update the actor | ``PortfolioSAC.update_actor`` |
+| Line 7: update the actor | ``PortfolioSAC.update_actor`` in ``common/portfolio_sac.py`` |
+
+What is in ``common`` is shared with the paper's baselines. As in the paper, ``ns`` stands for the non-stationary
+state learner, and ``stnr`` for the stationary one.
 """
 
 from typing import Any, ClassVar
@@ -20,6 +23,10 @@ from sb3_semioffline.common.state_learners import active_learners, elbo_loss
 from sb3_semioffline.scmdp.policies import PaperPolicy, SCMDPPolicy
 from sb3_semioffline.settings import Count, NonNegative, checked
 
+LEARNER_RATE = 1e-3
+BETA = 0.01
+LEARNER_DELAY = 4
+
 
 class SCMDPSAC(PortfolioSAC):
     """
@@ -31,8 +38,9 @@ class SCMDPSAC(PortfolioSAC):
     The policy is ``MultiInputPolicy`` or ``PaperPolicy``, and ``policy_kwargs`` takes ``AssetPolicy``'s settings.
     Other arguments are those of ``PortfolioSAC``, ``ReplaySAC`` and SB3's SAC.
 
-    :param ns_learning_rate: The learning rate of the non-stationary learner
-    :param stnr_learning_rate: The learning rate of the stationary learner
+    :param ns_learning_rate: The learning rate of the non-stationary learner. It is constant, even where
+        ``learning_rate`` is a schedule
+    :param stnr_learning_rate: Likewise, of the stationary learner
     :param beta: The weight of each learner's KL term
     :param learner_delay: The learners' own losses are added once in this many updates
     """
@@ -46,10 +54,10 @@ class SCMDPSAC(PortfolioSAC):
     def __init__(
         self,
         *args: Any,
-        ns_learning_rate: NonNegative = 1e-3,
-        stnr_learning_rate: NonNegative = 1e-3,
-        beta: NonNegative = 0.01,
-        learner_delay: Count = 4,
+        ns_learning_rate: NonNegative = LEARNER_RATE,
+        stnr_learning_rate: NonNegative = LEARNER_RATE,
+        beta: NonNegative = BETA,
+        learner_delay: Count = LEARNER_DELAY,
         **kwargs: Any,
     ):
         self.ns_learning_rate = ns_learning_rate
@@ -62,6 +70,9 @@ class SCMDPSAC(PortfolioSAC):
         super()._setup_model()
         # One optimiser, with a group of parameters for each learner. A learner that is off has an empty group.
         learners = active_learners(self.policy.features_extractor)
+        if learners is None and self.env is not None:
+            rates = {"ns_learning_rate": LEARNER_RATE, "stnr_learning_rate": LEARNER_RATE}
+            self.warn_if_unused(rates | {"beta": BETA, "learner_delay": LEARNER_DELAY})
         ns_parameters = list(learners.ns.parameters()) if learners and learners.ns else []
         stnr_parameters = list(learners.stnr.parameters()) if learners and learners.stnr else []
         groups = [
