@@ -16,14 +16,15 @@ from sb3_semioffline.envs.market_env import MarketEnv
 from sb3_semioffline.market.spec import MarketSpec
 from sb3_semioffline.scmdp import AssetExtractor, StateLearners
 from sb3_semioffline.settings import Settings
-from sb3_semioffline.simulation.rules import Rules
+from sb3_semioffline.simulation.costs import Trade
+from sb3_semioffline.simulation.mandate import Mandate
 
 PATH = Path(__file__).with_name("api.md")
 SECTIONS = {
     "Training": [so.train, so.resume, so.save_run, so.register_algorithm, so.Run, so.KeepBest, so.with_trust],
     "Evaluation": [so.backtest, so.backtest_runs, so.Backtest, so.orders_for, so.Orders, so.audit_run, so.play],
     "Prices": [so.load_prices, so.Prices, so.synthetic_prices, so.UserError],
-    "Envs": [so.make_vec_env, so.action_for, MarketEnv, MarketSpec, Rules, FlappyBirdEnv],
+    "Envs": [so.make_vec_env, so.action_for, MarketEnv, MarketSpec, Mandate, so.Cost, Trade, FlappyBirdEnv],
     "Algorithms": [so.SCMDPSAC, PortfolioSAC, ReplaySAC, so.Hindsight, so.KaimingDQN],
     "Baselines": [so.OfflineSAC, so.BCQSAC, so.CQLSAC, so.Imitation],
     "Networks": [AssetPolicy, AssetExtractor, Inputs, StateLearners, KaimingPolicy],

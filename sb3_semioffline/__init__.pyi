@@ -16,6 +16,7 @@ from .evaluation.orders import Orders as Orders
 from .evaluation.result import Backtest as Backtest
 from .hindsight.hindsight import Hindsight as Hindsight
 from .scmdp.sac import SCMDPSAC as SCMDPSAC
+from .simulation.costs import Cost as Cost
 from .simulation.portfolio_simulator import action_for as action_for
 from .zoo.inference.run_audit import audit_run as audit_run
 from .zoo.inference.run_backtests import backtest_runs as backtest_runs

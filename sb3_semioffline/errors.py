@@ -25,9 +25,3 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 def one_line(text: object) -> str:
     return " ".join(str(text).split())
-
-
-def check_range(name: str, value: float, low: float, high: float = float("inf")) -> None:
-    if isinstance(value, bool | str | list | dict | None) or not low <= value <= high:
-        bounds = f"of at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
-        raise UserError(f"{name} must be a number {bounds}, not {value!r}")

@@ -74,6 +74,10 @@ def _explain(error: ErrorDetails, name: str, known: Collection[str]) -> str:
     return f"{name} cannot be {value!r:.60}: {error['msg'].lower()}"
 
 
+def _is_about_another_form(error: ErrorDetails) -> bool:
+    return error["type"].endswith("_type") or (error["type"] == "literal_error" and not isinstance(error["input"], str))
+
+
 @contextmanager
 def user_errors(names: Collection[str] = (), positional: tuple[str, ...] = ()) -> Iterator[None]:
     """
@@ -85,7 +89,8 @@ def user_errors(names: Collection[str] = (), positional: tuple[str, ...] = ()) -
     try:
         yield
     except ValidationError as report:
-        error = report.errors()[0]
+        # A setting with several forms has a finding for each. The one that matters is about the form that was meant.
+        error = min(report.errors(), key=_is_about_another_form)
         place = error["loc"][0] if error["loc"] else "a setting"
         name = positional[place] if isinstance(place, int) and place < len(positional) else str(place)
         raise UserError(_explain(error, name, names)) from None

@@ -56,7 +56,7 @@ def test_imitation_names_tomorrows_best_stock_when_it_can_be_known():
 
 def test_monte_carlo_returns_on_a_market_that_gains_one_percent_a_day(prices):
     steady = (0 * prices).add(1.01 ** np.arange(len(prices)), axis=0)
-    env = make_vec_env("Portfolio-v0", data=steady, commission=0)
+    env = make_vec_env("Portfolio-v0", data=steady, commission=0, objective="active")
     model = OfflineSAC("MultiInputPolicy", env, gamma=0.5, ent_coef=0.0, relative=False, credit="portfolio").learn(1)
     model.actor.head.bias.data[1::2] = -5  # no noise: fully invested
     assert value_and_return(model, env.env.spans.train)[1] == pytest.approx(1 / (1 - 0.5), rel=0.03)

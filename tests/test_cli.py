@@ -64,7 +64,9 @@ def test_every_algorithm_trains_resumes_and_replays(cli, bars_file, tmp_path, al
 
 def test_backtest_writes_the_designs_files(cli, run, bars, tmp_path):
     code, out, _ = cli("backtest", run.path, "--out", tmp_path)
-    assert code == 0 and "next open, 10 bp" in out and out.endswith("equal weight after costs.\n")
+    assert (
+        code == 0 and "next open, 10 bp" in out and "equal weight after costs, by Sharpe ratio." in out.splitlines()[-1]
+    )
     weights, targets, equity = (
         pd.read_csv(tmp_path / f"{name}.csv", index_col="date") for name in ("weights", "targets", "equity")
     )

@@ -22,6 +22,7 @@ def python_of(page):
     ("page", "printed"),
     [
         ("extending.md", "equal weight after costs.*after costs.*Orders decided.*out of sample.*Nothing was placed"),
+        ("mandate.md", r"60% JNJ \+ 40% XOM after costs"),
         ("evaluation.md", "^$"),
         ("envs.md", "^$"),
     ],

@@ -82,7 +82,7 @@ def test_share_actions_lots_and_the_cap():
 )
 def test_fill_timing(bars, fill, delay, field):
     table = bars[bars["ticker"] == "A000"].assign(adj_close=lambda rows: rows["close"]).set_index("date")
-    env = gym.make("Portfolio-v0", data=table, span="test", fill=fill)
+    env = gym.make("Portfolio-v0", data=table, span="test", fill=fill, objective="active")
     env.reset()
     day = env.unwrapped.days.start
     shares, price = 0.5e6 / table["close"].iloc[day], table[field].iloc[day + delay]

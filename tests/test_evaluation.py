@@ -11,9 +11,10 @@ from scipy.stats import kurtosis, norm, skew
 from sb3_semioffline import UserError, backtest, backtest_runs, synthetic_prices
 from sb3_semioffline.evaluation.audit import check_decisions, check_fills
 from sb3_semioffline.evaluation.metrics import performance
-from sb3_semioffline.evaluation.statistics import compare, deflated_sharpe
+from sb3_semioffline.evaluation.statistics import compare, deflated_sharpe, measure_of
 from sb3_semioffline.evaluation.strategies import in_turn
 from sb3_semioffline.evaluation.track import Track
+from sb3_semioffline.simulation.objectives import Sharpe
 
 
 @pytest.mark.parametrize("year", [252, 365])
@@ -30,7 +31,7 @@ def test_metrics_match_empyrical(year):
     }
     assert performance(returns, year) == pytest.approx(expected, abs=1e-9)
     with_rate = empyrical.sharpe_ratio(returns, 1.05 ** (1 / year) - 1, annualization=year)
-    assert performance(returns, year, 0.05)["sharpe"] == pytest.approx(with_rate, abs=1e-9)
+    assert performance(returns, year, 1.05 ** (1 / year) - 1)["sharpe"] == pytest.approx(with_rate, abs=1e-9)
 
 
 @pytest.mark.parametrize("days", [2, 3, 60])
@@ -42,17 +43,22 @@ def test_flat_and_short_curves_give_clean_files(prices, days, tmp_path):
     assert "The agent never trades: it stays in cash." in result.warnings
 
 
+def compare_sharpe(agent, benchmark):
+    (comparison,) = compare(agent, benchmark, np.zeros_like(agent), [measure_of(Sharpe(), 252)])
+    return comparison
+
+
 def test_the_interval_is_calibrated():
     rng, better, covered, found = np.random.default_rng(0), 0, 0, 0
     truth = 3e-4 * 252**0.5 * ((1e-4 + 2.25e-4 / 10) ** -0.5 - (1e-4 + 2.25e-4 / 50) ** -0.5)
     for market in range(100):
         returns = 3e-4 + rng.normal(0, 0.01, (750, 1)) + rng.normal(0, 0.015, (750, 50))
-        comparison = compare(returns[:, :10].mean(1), returns.mean(1), 252)
+        comparison = compare_sharpe(returns[:, :10].mean(1), returns.mean(1))
         better += comparison.verdict == "better"
         covered += comparison.interval[0] < truth < comparison.interval[1]
         if market < 20:
             passive = rng.normal(3e-4, 0.01, 2016)
-            found += compare(passive + rng.normal(3 / 252**0.5, 1, 2016) * 0.004, passive, 252).verdict == "better"
+            found += compare_sharpe(passive + rng.normal(3 / 252**0.5, 1, 2016) * 0.004, passive).verdict == "better"
     assert better <= 5 and 90 <= covered <= 99 and found >= 18
 
 
@@ -67,7 +73,8 @@ def test_the_deflated_sharpe_ratio_follows_its_paper():
 
 def test_the_edge_vanishes_at_the_stated_cost(prices):
     result = backtest(follow_trend, held_out(prices), classical=False)
-    assert result.verdict == "better" and result.sentence == "The agent is better than equal weight after costs."
+    assert result.verdict == "better"
+    assert result.sentence.startswith("The agent is better than equal weight after costs, by Sharpe ratio.")
     at_cost = backtest(follow_trend, held_out(prices, commission=result.evidence["break_even_cost"]), classical=False)
     lead = [(r.equity["agent"] / r.equity["benchmark"]).iloc[-1] - 1 for r in (result, at_cost)]
     assert abs(lead[1]) < 0.03 * lead[0]

@@ -113,7 +113,7 @@ def test_an_installed_package_adds_an_algorithm_by_its_entry_point(tmp_path):
         "from sb3_semioffline.zoo.config import make_config; print(make_config('plugged', 'Nasdaq-v0').hyperparams)"
     )
     path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
-    assert b"'horizon': 32" in subprocess.check_output(
+    assert b"'batch_size': 16" in subprocess.check_output(
         [sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": path}
     )
 
@@ -269,3 +269,13 @@ def test_a_wrapper_reads_the_steps_fills(prices):
     env.step(np.zeros(env.action_space.shape))
     # All the cash is spent: 1000 / 1.01 on shares, and a hundredth of that on commission.
     assert env.settlement.cost.sum() == pytest.approx(1000 / 101)
+
+
+def test_an_error_in_an_algorithms_set_up_is_not_hidden(prices, tmp_path):
+    class Choosy(Hindsight):
+        def _setup_learn(self, *args, **kwargs):
+            raise ValueError("not these prices")
+
+    register_algorithm("choosy", Choosy)
+    with pytest.raises(ValueError, match="not these prices"):
+        train("choosy", "Portfolio-v0", env_kwargs={"data": prices}, folder=tmp_path)

@@ -257,3 +257,10 @@ def test_the_study_stores_each_cell_and_measures_it_once(study, tmp_path, monkey
     rows = [line.split(",")[:3] for line in results.read_text().splitlines()]
     assert rows == [["study", "seed", "steps"], ["distances", "1", "512"], ["distances", "2", "512"]]
     assert capsys.readouterr().out.count("Measuring") == 2
+
+
+def test_a_batch_takes_a_new_penalty():
+    batch = make_vec_env("FlappyBird-v0", 2, seed=0)
+    batch.set_attr("crash_penalty", 3.0)
+    batch.reset()
+    assert min(batch.step(np.zeros(2, dtype=int))[1].min() for _ in range(100)) == -3

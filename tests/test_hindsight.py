@@ -8,8 +8,8 @@ from sb3_semioffline.hindsight import Hindsight
 
 
 class Cautious(Hindsight):
-    def utility(self, returns, benchmark_returns):
-        return -returns.abs().mean()
+    def utility(self, outcome):
+        return -outcome.returns.abs().mean()
 
 
 def test_a_subclass_trains_for_its_own_utility(prices):
@@ -24,9 +24,9 @@ def test_utility_is_given_days_by_accounts_of_returns(prices):
     seen = []
 
     class Watching(Hindsight):
-        def utility(self, returns, benchmark_returns):
-            seen.extend([returns.detach().numpy(), benchmark_returns.numpy()])
-            return super().utility(returns, benchmark_returns)
+        def utility(self, outcome):
+            seen.extend([outcome.returns.detach().numpy(), outcome.benchmark_returns.numpy()])
+            return super().utility(outcome)
 
     steady = (0 * prices).add(1.01 ** np.arange(len(prices)), axis=0)
     env = make_vec_env("Portfolio-v0", data=steady, commission=0, fill="same_close")
@@ -38,8 +38,8 @@ def test_utility_is_given_days_by_accounts_of_returns(prices):
 
 def test_a_gradient_that_is_not_finite_stops_it_before_the_weights_break(prices):
     class Broken(Hindsight):
-        def utility(self, returns, benchmark_returns):
-            return (-1 - returns).sqrt().mean()
+        def utility(self, outcome):
+            return (-1 - outcome.returns).sqrt().mean()
 
     model = Broken("MultiInputPolicy", make_vec_env("Portfolio-v0", data=prices), horizon=2)
     with pytest.raises(UserError, match="diverged by step 32"):

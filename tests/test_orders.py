@@ -42,7 +42,7 @@ def test_lots_and_an_ensemble(bars_file, tmp_path):
     first, second, both = (orders_for(r, {"cash": 1e6}, as_of=runs[0].data["test"][0]).table for r in (*runs, runs))
     assert np.allclose(both["target_weight"], (first["target_weight"] + second["target_weight"]) / 2)
     result = backtest_runs(runs, classical=False)
-    assert len(result.members.columns) == result.trials == 2 and "Each run alone" in result.findings()[1]
+    assert len(result.members.columns) == result.trials == 2 and "Each run alone" in result.findings()[-1]
 
 
 def test_messages(run, bars, cli, tmp_path):

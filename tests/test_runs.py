@@ -32,9 +32,10 @@ def copy(run, tmp_path):
     return Run(shutil.copytree(run.path, tmp_path / "copy"))
 
 
-def test_a_run_of_format_1_opens_resumes_and_gives_its_stored_result(tmp_path):
-    run = Run(shutil.copytree(FIXTURES / "format_1", tmp_path / "run"))
-    expected = pd.read_csv(FIXTURES / "format_1_targets.csv", index_col="date")
+@pytest.mark.parametrize("stored", ["format_1", "format_2"])
+def test_a_stored_run_opens_resumes_and_gives_its_stored_result(tmp_path, stored):
+    run = Run(shutil.copytree(FIXTURES / stored, tmp_path / "run"))
+    expected = pd.read_csv(FIXTURES / f"{stored}_targets.csv", index_col="date")
     np.testing.assert_allclose(backtest_runs(run, classical=False).targets, expected, atol=1e-5)
     assert resume(run, 400).result["steps"] == 400
 

@@ -161,10 +161,12 @@ def test_replay_gives_back_what_sb3s_own_buffer_does(bars):
             assert np.array_equal(ours.next_observations[key][i], theirs.next_observations[key][place])
 
 
-def test_asset_rewards_average_to_the_return_over_equal_weights(prices):
+def test_asset_rewards_average_to_the_gain_over_equal_weights(prices):
     day, *_, rewards, _ = (buffer := trained(prices, 96).replay_buffer).table[:96].split(buffer.widths, 1)
     plain = trained(prices, 96, credit="portfolio", relative=False).replay_buffer.table[:96, -2]
-    passive = 100 * prices.pct_change().mean(axis=1).to_numpy()[day[:, 0].long() + 1]
+    returns = prices.pct_change().mean(axis=1)
+    aversion = 0.5 / 252**0.5 / returns.rolling(252, min_periods=21).std().shift()
+    passive = 100 * (returns - aversion / 2 * returns**2).to_numpy()[day[:, 0].long() + 1]
     assert rewards.mean(1).numpy() == pytest.approx(plain.numpy() - passive, abs=1e-4)
 
 
@@ -279,4 +281,3 @@ def test_the_code_in_the_manual_runs():
     for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
         exec(code.replace("16_000", "160"), names)
     assert isinstance(names["model"].policy.features_extractor, names["OneLayer"])
-    assert names["LossAverse"]("MultiInputPolicy", names["model"].env, horizon=2).learn(1).policy.actor.head.bias.any()

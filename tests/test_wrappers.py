@@ -105,7 +105,7 @@ def test_a_recurrent_policy_keeps_its_state_in_backtests_and_orders(prices):
 @pytest.mark.parametrize("env_id", ["Portfolio-v0", "Trading-v0"])
 @pytest.mark.parametrize("wrap_validation", [False, True])
 def test_validation_normalises_as_training_does(prices, env_id, wrap_validation):
-    settings = {"data": prices, "commission": 0, "validation_start": prices.index[440]}
+    settings = {"data": prices, "commission": 0, "validation_start": prices.index[440], "objective": "active"}
     if env_id == "Trading-v0":
         settings["action"] = "continuous"
     validation = make_vec_env(env_id, span="validation", **settings)

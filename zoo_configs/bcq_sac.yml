@@ -16,7 +16,8 @@ Portfolio-v0: &portfolio
     relative: false
     policy_delay: 1
     validation: null
-    env_kwargs: {action: shares, covariance: full, indicators: paper, fill: same_close, commission: 0.0, cash: 100000}
+    env_kwargs:
+      {objective: active, action: shares, covariance: full, indicators: paper, fill: same_close, commission: 0.0, cash: 100000}
 
 Nasdaq-v0: *portfolio
 Csi300-v0: *portfolio

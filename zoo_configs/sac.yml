@@ -7,6 +7,7 @@ Portfolio-v0: &portfolio
   buffer_size: 50000
   ent_coef: auto_0.01
   gamma: 0.9
+  validation: {evidence: null}
   env_kwargs: {reward_scale: 100}
   paper:
     n_timesteps: 30000
@@ -16,7 +17,8 @@ Portfolio-v0: &portfolio
     ent_coef: auto_0.1
     gamma: 0.99
     validation: null
-    env_kwargs: {action: shares, covariance: full, indicators: paper, fill: same_close, commission: 0.0, cash: 100000}
+    env_kwargs:
+      {objective: active, action: shares, covariance: full, indicators: paper, fill: same_close, commission: 0.0, cash: 100000}
 
 Nasdaq-v0: *portfolio
 Csi300-v0: *portfolio

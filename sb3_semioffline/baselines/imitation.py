@@ -150,7 +150,7 @@ class Imitation(MarketAlgorithm):
     def updates(self) -> Iterator[Update]:
         simulator, span = training_market(self.env, type(self).__name__)
         market = simulator.market.to(self.device)
-        days = expert_days(span)
+        days = expert_days(simulator, span)
         picks = th.as_tensor(expert_picks(simulator, np.array(days)), device=self.device)
         while True:
             rows = th.randint(len(days), (self.batch_size,), device=self.device)

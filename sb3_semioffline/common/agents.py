@@ -21,7 +21,7 @@ from sb3_semioffline.simulation.account import Account
 from sb3_semioffline.simulation.simulator import Observation, Simulator, State, Strategy
 
 SUM_TOLERANCE = 1e-5  # weights that were rounded, or are float32, can add up to a little over 1
-ROUNDING = 0.01  # weights that were rounded to whole percents can fall this far short of 1
+ROUNDING = 0.01  # weights that were rounded to whole percents can miss 1 by this much
 
 
 @runtime_checkable
@@ -78,22 +78,24 @@ def as_weights(given: object, simulator: Simulator, when: pd.Timestamp) -> np.nd
     else:
         weights = np.asarray(given, dtype=np.float64)
 
-    if fault := _fault_of(weights, tickers):
+    if fault := _fault_of(weights, tickers, simulator.mandate.on_margin):
         raise UserError(f"the weights of {when:%Y-%m-%d} {fault}")
     return weights[: len(tickers)]
 
 
-def _fault_of(weights: np.ndarray, tickers: list[str]) -> str | None:
+def _fault_of(weights: np.ndarray, tickers: list[str], on_margin: bool) -> str | None:
     n_assets = len(tickers)
     if weights.shape not in ((n_assets,), (n_assets + 1,)):
         return f"must be {n_assets} numbers, or one more for cash, and have the shape {weights.shape}"
-    for place in np.flatnonzero(~(weights >= 0)):
-        return f"must be numbers of at least 0, and give {[*tickers, 'cash'][place]} {weights[place]:g}"
+    for place in np.flatnonzero(~np.isfinite(weights) | ((weights < 0) & (not on_margin))):
+        return (
+            f"must be numbers, negative only if min_weight is, and give {[*tickers, 'cash'][place]} {weights[place]:g}"
+        )
     whole = weights.sum()
-    if whole > 1 + SUM_TOLERANCE:
+    if whole > 1 + SUM_TOLERANCE and not on_margin:
         return f"are shares of wealth that sum to at most 1, and these sum to {whole:g}"
     states_cash = weights[n_assets:].any()
-    if states_cash and whole < 1 - ROUNDING:
+    if states_cash and abs(whole - 1) > ROUNDING:
         return f"state the cash, so they must sum to 1, and these sum to {whole:g}"
     return None
 
@@ -212,7 +214,7 @@ class PlayedAgent:
         first_day = int(state.first_day)
         if first_day not in self._episodes:
             self._episodes[first_day] = self.play(range(first_day, self.last_day + 1))
-        return self._episodes[first_day].targets[int(state.day)]
+        return self._episodes[first_day].targets.get(int(state.day), state.steered.weights)
 
 
 Agent = ModelAgent | FunctionAgent | PlayedAgent

@@ -81,13 +81,13 @@ def are_alike(envs: list[MarketEnv]) -> bool:
     """Whether the envs trade the same days of the same market, on the same terms."""
 
     def identity(env: MarketEnv) -> tuple[object, ...]:
-        return env.days, env.simulator.rules, env.simulator.settings, env.market.names
+        return env.days, env.simulator.mandate, env.simulator.settings, env.market.names
 
     first, *others = envs
     return all(
         identity(other) == identity(first)
         # Envs in other processes hold copies of the market.
-        and (other.market is first.market or other.market.prices.digest() == first.market.prices.digest())
+        and (other.market is first.market or other.market.digest == first.market.digest)
         for other in others
     )
 
@@ -130,6 +130,6 @@ def training_market(env: AnyEnv | None, purpose: str = "learning with hindsight"
     if wrappers := changing_wrappers(env):
         raise UserError(
             f"{purpose} reads the market and never steps the env, so it cannot honour {names_of(wrappers)}; "
-            "remove it, or use a learner that acts in the env, such as scmdp_sac without its expert"
+            "remove it, or use a learner that acts in the env, such as ppo, or scmdp_sac without its expert"
         )
     return TrainingMarket(inner.simulator, inner.days)

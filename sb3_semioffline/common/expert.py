@@ -11,22 +11,21 @@ from sb3_semioffline.envs.market_env import step_infos
 from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator, action_for
 from sb3_semioffline.simulation.simulator import State
 
-# A purchase fills by the next close, and its sale by the close after that.
-DAYS_AHEAD = 2
 
-
-def expert_days(span: range) -> range:
+def expert_days(simulator: PortfolioSimulator, span: range) -> range:
     """The days of a span on which the expert can decide without looking past its end."""
-    return span[:-DAYS_AHEAD]
+    # It sells at the next decision, and that order fills by the close after.
+    return span[: -(simulator.schedule.most_bars + 1)]
 
 
 def expert_picks(simulator: PortfolioSimulator, days: np.ndarray) -> np.ndarray:
     """For each of the days, the number of the asset that gains most from its fill to the next fill."""
-    bought = days + simulator.fill_delay
-    sold = bought + 1
+    broker = simulator.broker
+    bought = days + broker.fill_delay
+    sold = simulator.schedule.next_day(days) + broker.fill_delay
     tradable = simulator.market.tradable
-    can_trade = tradable[days] & tradable[bought] & tradable[sold]
-    growth = simulator.fill_prices[sold] / simulator.fill_prices[bought]
+    can_trade = simulator.market.active[days] & tradable[days] & tradable[bought] & tradable[sold]
+    growth = broker.fill_prices[sold] / broker.fill_prices[bought]
     return np.where(can_trade, growth, 0).argmax(1)
 
 
@@ -54,16 +53,16 @@ def record_pass(
     :param choose: Gives the actions, as ``expert_actions`` does
     """
     simulator = market.simulator
-    days = expert_days(market.days)
+    days = expert_days(simulator, market.days)
     stretch = math.ceil(len(days) / buffer.n_envs)
     first_days = np.linspace(days.start, days.stop - stretch, buffer.n_envs).round().astype(int)
     never_done = np.zeros(buffer.n_envs, dtype=bool)
 
     state = simulator.start(first_days)
-    for _ in range(stretch):
+    while state.day.max() < days.stop:
         action = choose(simulator, state)
         after, settlement = simulator.step(state, action)
-        reward = simulator.reward(state.account, after.account)[:, 0]
+        reward = simulator.reward(state, after)[:, 0]
         infos = step_infos(state.day, settlement.credit)
         buffer.add(simulator.observe(state), simulator.observe(after), action, reward, never_done, infos)  # type: ignore[arg-type]
         state = after

@@ -122,7 +122,7 @@ def make_inputs(observation: Observation, shown: th.Tensor | None = None, centre
     weights = observation["account"][:, :-1, None]
     cash = observation["account"][:, -1:, None].expand_as(weights)
     overweight = weights * n_present - 1  # -1 for no holding, and 0 for an equal one
-    account = th.cat([overweight, cash], -1).clamp(max=HOLDING_LIMIT)
+    account = th.cat([overweight, cash], -1).clamp(-HOLDING_LIMIT, HOLDING_LIMIT)
     return Inputs(observation, shown, tech, risk, spillover, account, present, mean_variance)
 
 

@@ -27,16 +27,19 @@ Weights = dict[str, th.Tensor]
 EPISODE_SEED = 1_000_000  # far from the seeds that people train and play with
 # Early in a run the average looks back over at most this share of it, so that it forgets the untrained weights.
 EARLY_MEMORY = 1 / 3
+# Trust will shrink the chosen checkpoint, so its risk is charged this share of what training charges.
+LENIENCE = 0.75
 
 
 class KeepBest(BaseCallback):
     """
     Score the model on validation as it trains, and leave it with its best weights.
 
-    On a portfolio env the score is a year's ``mean(r) - risk_aversion / 2 * var(r)``, where r is the daily
-    return over the benchmark. If a wrapper of ``env`` changes the reward, r is in that reward, and the score is
-    its mean alone. A policy that has a trust is then pulled back towards the benchmark: with t the
-    t-statistic of r, less what the best checkpoint would reach by luck, its trust is ``1 - (evidence / t) ** 2``.
+    On a portfolio env the score is a year of r, the daily gain over the benchmark by the mandate's objective, less
+    ``risk_aversion / 2`` times the variance of the return over the benchmark. If a wrapper of ``env`` changes the
+    reward, r is in that reward, and the score is its mean alone. A policy that has a trust is then pulled back
+    towards the benchmark: with t the t-statistic of r, less what the best checkpoint would reach by luck, its trust
+    is ``1 - (evidence / t) ** 2``.
 
     On any other env the score is the mean reward of one fixed episode in each of its envs.
 
@@ -45,7 +48,7 @@ class KeepBest(BaseCallback):
     :param n_evaluations: How often the model is scored over a call of ``learn``
     :param average: If above 0, an exponential average of the weights over about this share of the run is
         scored and kept in place of the weights themselves
-    :param risk_aversion: The price of straying from the benchmark, in the score
+    :param risk_aversion: The price of straying from the benchmark, in the score; by default the objective's
     :param evidence: The t-statistic up to which the agent stays at the benchmark; None trusts it fully
     :param stop_at: End training once the score reaches this
     :ivar best: The kept checkpoint's ``score`` and ``step``; on a portfolio also ``excess``, ``t`` and ``trust``
@@ -58,7 +61,7 @@ class KeepBest(BaseCallback):
         env: object,
         n_evaluations: Count = 10,
         average: Share = 0.2,
-        risk_aversion: NonNegative = 30.0,
+        risk_aversion: NonNegative | None = None,
         evidence: NonNegative | None = 0.5,
         stop_at: Number | None = None,
     ):
@@ -200,8 +203,10 @@ class KeepBest(BaseCallback):
         excess = validation.excess(self._candidate, self.model.get_vec_normalize_env())
         self._trials.append(excess.daily)
         gain = float(validation.days_a_year * excess.daily.mean())
-        variance = float(validation.days_a_year * excess.daily.var())
-        risk_charge = 0.5 * self.risk_aversion * variance if excess.is_return else 0.0
+        risk_aversion = self.risk_aversion
+        if risk_aversion is None:
+            risk_aversion = LENIENCE * validation.simulator.objective.risk_aversion
+        risk_charge = 0.5 * risk_aversion * validation.days_a_year * excess.tracking_variance
         return {"excess": gain, "t": t_statistic(excess.daily), "score": gain - risk_charge}
 
     def _score_episodes(self) -> dict[str, float]:

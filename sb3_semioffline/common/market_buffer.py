@@ -15,7 +15,10 @@ from sb3_semioffline.common.env_access import changing_wrappers, lookup_simulato
 from sb3_semioffline.common.extractors import indicators_shape
 from sb3_semioffline.envs.batched import Infos
 from sb3_semioffline.errors import UserError
+from sb3_semioffline.market.arrays import total
+from sb3_semioffline.simulation.objectives import Backdrop
 from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
+from sb3_semioffline.simulation.schedule import Schedule
 
 # These leave the observations alone, and what they do to actions and rewards is stored as it comes.
 STORABLE_WRAPPERS = (gym.RewardWrapper, gym.ActionWrapper, gym.wrappers.TimeLimit, SubprocVecEnv)
@@ -31,6 +34,15 @@ class Columns(NamedTuple):
     action: th.Tensor
     rewards: th.Tensor
     terminated: th.Tensor
+
+
+class Step(NamedTuple):
+    """What the market says of a batch of steps, each from one decision to the next."""
+
+    day: np.ndarray
+    next_day: np.ndarray
+    equal_weights: np.ndarray
+    backdrop: Backdrop
 
 
 def can_look_up(env: VecEnv | None) -> bool:
@@ -50,7 +62,7 @@ class MarketReplayBuffer(ReplayBuffer):
     ``optimize_memory_usage`` says.
 
     :param per_asset: Give each asset its own reward, such that their mean is the portfolio's
-    :param relative: Subtract the return of equal weights, which no action changes
+    :param relative: Subtract the benchmark's reward, which no action changes
     :param reward_scale: Multiplies the rewards
     """
 
@@ -99,11 +111,11 @@ class MarketReplayBuffer(ReplayBuffer):
         if lookup_simulator(env) is None:
             return False
         market_env = market_envs(env)[0]
-        prices = market_env.market.prices
+        market = market_env.market
         # A run's checkpoint stores no digest, as the run keeps its own prices.
-        has_same_prices = self.digest in ("", prices.digest()) or self.digest == prices.format_1_digest()
-        days = self.columns(slice(self.size())).day
-        return has_same_prices and bool((days < market_env.days[-1]).all())
+        has_same_prices = self.digest in ("", market.digest) or self.digest == market.prices.format_1_digest()
+        days = self.columns(slice(self.size())).day.long().cpu().numpy()
+        return has_same_prices and bool((market_env.simulator.schedule.next_day(days) <= market_env.days[-1]).all())
 
     def attach(self, env: VecEnv | None) -> None:
         """Look days up in this env's market. Stored days that do not belong to it are dropped."""
@@ -117,7 +129,8 @@ class MarketReplayBuffer(ReplayBuffer):
             warnings.warn("the replay buffer held days that are not this env's, and has been emptied", stacklevel=2)
             self.reset()
         self._simulator = simulator
-        self.digest = simulator.market.prices.digest()
+        self._schedule = Schedule(simulator.market.to(self.device), simulator.mandate.rebalance)
+        self.digest = simulator.market.digest
 
     def reset(self) -> None:
         super().reset()
@@ -142,7 +155,7 @@ class MarketReplayBuffer(ReplayBuffer):
         day = np.array([info["day"] for info in infos])
         if self.wrappers:
             self._check_against_market(obs, day)
-            self._check_against_market(next_obs, day + 1)
+            self._check_against_market(next_obs, self.simulator.schedule.next_day(day))
         terminated = done
         if self.handle_timeout_termination:
             terminated = done & ~np.array([info.get("TimeLimit.truncated", False) for info in infos])
@@ -175,20 +188,35 @@ class MarketReplayBuffer(ReplayBuffer):
         :param reward: The env's, as batch x 1
         :param credit: Each asset's part of the step's return
         """
-        equal_weights, equal_credit = self.simulator.market.equal_weights(day)
-        rewards = self.simulator.settings.reward_scale * credit
-        added_by_wrappers = reward - rewards.sum(1, keepdims=True)
-        rewards += equal_weights * added_by_wrappers
+        step = self._step(day)
+        rewards = self._split(step, reward, credit)
         if self.relative:
-            rewards -= self._passive_rewards(weights, equal_weights, equal_credit)
+            rewards -= self._passive_rewards(step, weights)
         return self._as_stored(day, rewards)
 
-    def _passive_rewards(self, weights: np.ndarray, equal_weights: np.ndarray, equal_credit: np.ndarray) -> np.ndarray:
-        """Each asset's part of the reward of equal weights."""
-        market_move = equal_credit.sum(1, keepdims=True)
-        overweight = weights - equal_weights * weights.sum(1, keepdims=True)
-        # The second term sums to zero. It spares an overweight asset the market's own move.
-        return self.simulator.settings.reward_scale * (equal_credit + overweight * market_move)
+    def _step(self, day: np.ndarray) -> Step:
+        next_day = self.simulator.schedule.next_day(day)
+        return Step(day, next_day, self.simulator.market.equal_weights(day), self.simulator.backdrop(day, next_day))
+
+    def _split(self, step: Step, reward: np.ndarray, credit: np.ndarray) -> np.ndarray:
+        """Each asset gets what its gain was worth at the margin. The rest, such as a wrapper's part, is shared."""
+        slope = self.simulator.objective.slope(total(credit), step.backdrop)
+        rewards = self.simulator.settings.reward_scale * slope * credit
+        return rewards + step.equal_weights * (reward - total(rewards))
+
+    def _passive_rewards(self, step: Step, weights: np.ndarray) -> np.ndarray:
+        """Each asset's part of the benchmark's reward."""
+        simulator = self.simulator
+        returns = simulator.market.close[step.next_day] / simulator.market.close[step.day] - 1
+        benchmark = simulator.benchmark_weights(step.day)
+        credit = benchmark * returns
+        benchmark_return = total(credit) + (1 - total(benchmark)) * step.backdrop.cash
+        reward = simulator.settings.reward_scale * simulator.objective.reward(benchmark_return, step.backdrop)
+
+        # This term sums to zero. It spares an overweight asset the market's own move.
+        overweight = weights - benchmark
+        overweight -= step.equal_weights * total(overweight)
+        return self._split(step, reward, credit + overweight * total(step.equal_weights * returns))
 
     def _as_stored(self, day: np.ndarray, rewards: np.ndarray) -> np.ndarray:
         """From rewards that sum to the portfolio's, to those that average to it or to that sum; scaled."""
@@ -206,7 +234,7 @@ class MarketReplayBuffer(ReplayBuffer):
         if relative != self.relative:
             day = stored_rows.day[:, 0].long().cpu().numpy()
             weights = stored_rows.account[:, :-1].cpu().numpy()
-            passive = self._as_stored(day, self._passive_rewards(weights, *self.simulator.market.equal_weights(day)))
+            passive = self._as_stored(day, self._passive_rewards(self._step(day), weights))
             stored_rows.rewards.add_(th.as_tensor(-passive if relative else passive).to(self.table))
         if reward_scale != self.reward_scale:
             stored_rows.rewards.mul_(reward_scale / self.reward_scale)
@@ -220,8 +248,8 @@ class MarketReplayBuffer(ReplayBuffer):
         form = self.simulator.settings.covariance
         day = drawn.day[:, 0].long()
         obs = market.observe(day, form) | {"account": drawn.account}
-        next_obs = market.observe(day + 1, form) | {"account": drawn.next_account}
+        next_obs = market.observe(self._schedule.next_day(day), form) | {"account": drawn.next_account}
         return DictReplayBufferSamples(obs, drawn.action, next_obs, drawn.terminated, drawn.rewards)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_simulator"}
+        return {name: value for name, value in vars(self).items() if name not in ("_simulator", "_schedule")}

@@ -14,6 +14,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
 from sb3_semioffline.common.env_access import AnyEnv, changing_wrappers, layers, names_of
@@ -30,11 +31,12 @@ Act = Callable[[Any], tuple[np.ndarray, Strategy | None]]
 @dataclass
 class Recording:
     """
-    :param days: The closes at which to decide
+    :param days: The closes to play
     :param last_account: Replaces the account at the last close, to decide for real holdings
     :param chosen: If set, it gives the targets, and the action is ignored
-    :param targets: Decided at each close
-    :param rewards: For each step between closes, as the wrappers gave them
+    :param targets: By the day of each decision
+    :param rewards: For each step between decisions, as the wrappers gave them
+    :param own_rewards: The same as the env gave them
     """
 
     simulator: Simulator
@@ -43,10 +45,8 @@ class Recording:
     chosen: Strategy | None = None
     targets: dict[int, np.ndarray] = field(default_factory=dict)
     rewards: dict[int, float] = field(default_factory=dict)
-
-    @property
-    def is_complete(self) -> bool:
-        return self.days[-1] in self.targets
+    own_rewards: dict[int, float] = field(default_factory=dict)
+    is_complete: bool = False
 
 
 class Recorder(gym.Wrapper):
@@ -62,7 +62,7 @@ class Recorder(gym.Wrapper):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
         return self._arrive(self.env.simulator.start(self.recording.days.start)), {}
 
-    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         simulator = self.env.simulator
         state = self.env.state
         if self.recording.chosen is None:
@@ -72,17 +72,18 @@ class Recorder(gym.Wrapper):
         targets = simulator.limit(state, wanted)
         self.recording.targets.setdefault(int(state.day), targets)
 
-        if state.day == self.recording.days[-1]:  # the last decision has no day to fill on
+        if simulator.schedule.next_day(state.day) > self.recording.days[-1]:  # the days hold no further step
+            self.recording.is_complete = True
             nothing = np.zeros_like(targets)
             self.env.settlement = Settlement(
                 state.account, nothing, simulator.market.close[state.day], nothing, nothing
             )
             return simulator.observe(state), 0.0, False, False, {"day": state.day, "credit": nothing}
-        decision = simulator.trade(state, targets)
-        self.env.settlement = decision.settlement
-        reward = float(simulator.reward(state.account, decision.after.account))
-        info = {"day": state.day, "credit": decision.settlement.credit}
-        return self._arrive(decision.after), reward, False, False, info
+        after, self.env.settlement = simulator.step_to(state, targets)
+        reward = float(simulator.reward(state, after))
+        self.recording.own_rewards.setdefault(int(state.day), reward)
+        info = {"day": state.day, "credit": self.env.settlement.credit}
+        return self._arrive(after), reward, False, False, info
 
     def _arrive(self, state: State) -> Observation:
         if state.day == self.recording.days[-1] and self.recording.last_account is not None:

@@ -40,7 +40,7 @@ class ReplaySAC(PortfolioAlgorithm, SAC):
     :param expert: Whether the expert's trades fill the replay buffer first, and stay in it
     :param credit: ``asset`` gives each asset its own reward and TD error, and ``portfolio`` is the paper's single
         one. By default ``asset``, where the buffer and the policy allow it
-    :param relative: Whether rewards are taken relative to equal weights. By default, where the buffer allows it
+    :param relative: Whether rewards are taken relative to the benchmark's. By default, where the buffer allows it
     :param reward_scale: Multiplies the rewards. By default it makes percentages of a market env's, whatever
         that env's own ``reward_scale`` is, and leaves those of other envs and of ``VecNormalize`` alone
     """

@@ -1,6 +1,6 @@
 """What a portfolio agent gains over doing nothing on the validation days, and how much of that is evidence."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,9 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from sb3_semioffline.common.agents import PlayedAgent, make_agent, no_actions
 from sb3_semioffline.common.env_access import one_market_env
 from sb3_semioffline.common.playback import Recording, record
+from sb3_semioffline.market.arrays import TINY
 from sb3_semioffline.simulation.passive import benchmark, passive_simulator, saved_costs
-from sb3_semioffline.simulation.simulator import Simulator, Strategy
+from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
 WINDOW_DAYS = 125
 FLAT = 1e-12  # a deviation below this is rounding
@@ -19,7 +20,7 @@ LUCK_DRAWS = 2000
 
 
 class Days(NamedTuple):
-    """Each validation day's return after costs, and its costs, as shares of wealth."""
+    """Each validation day's return after costs, and its costs, as shares of wealth; step by step, window by window."""
 
     returns: np.ndarray
     costs: np.ndarray
@@ -27,12 +28,13 @@ class Days(NamedTuple):
 
 class Excess(NamedTuple):
     """
-    :param daily: Each day's gain over the benchmark, without any costs that the agent saved
-    :param is_return: False if a wrapper changes the reward. The gain is then in that reward
+    :param daily: Each day's gain over the benchmark by the objective, without any costs that the agent saved
+    :param tracking_variance: That of the return over the benchmark's. It is 0 if a wrapper changes the reward,
+        and the gain is then in that reward
     """
 
     daily: np.ndarray
-    is_return: bool = True
+    tracking_variance: float = 0.0
 
 
 class PortfolioValidation:
@@ -47,7 +49,7 @@ class PortfolioValidation:
         self.passive = passive_simulator(self.simulator)
         if self.simulator.zero_is_benchmark:
             # Lots change no target, and the luck of rounding is no evidence.
-            self.simulator = self.passive = self.simulator.with_rules(lot=0)  # type: ignore[assignment]
+            self.simulator = self.passive = self.simulator.with_mandate(lot=0)  # type: ignore[assignment]
 
         n_windows = max(round(len(days) / WINDOW_DAYS), 1)
         self.steps = (len(days) - 1) // n_windows
@@ -58,21 +60,26 @@ class PortfolioValidation:
         agent = make_agent(policy, self.env, self.first_days[-1] + self.steps, normaliser)
         if isinstance(agent, PlayedAgent):
             return self._excess_through_wrappers(agent)
-        own = self._follow(self.simulator, agent)
-        return Excess(own.returns - self._benchmark.returns - saved_costs(own.costs, self._benchmark.costs))
+        return self._by_objective(self._follow(self.simulator, agent))
+
+    def _by_objective(self, own: Days) -> Excess:
+        yardstick = self._benchmark.returns + saved_costs(own.costs, self._benchmark.costs)
+        days = np.ravel(self.first_days + np.arange(self.steps)[:, None])
+        backdrop = self.simulator.backdrop(days, days + 1)
+        reward = self.simulator.objective.reward
+        gain = reward(own.returns[:, None], backdrop) - reward(yardstick[:, None], backdrop)
+        return Excess(gain[:, 0], float((own.returns - yardstick).var()))
 
     def _excess_through_wrappers(self, agent: PlayedAgent) -> Excess:
         recordings = [agent.play(days) for days in self._windows()]
-        own = self._follow(self.simulator, lambda state: self._targets_on(recordings, state.day))
-        saved = saved_costs(own.costs, self._benchmark.costs)
-
-        rewards = self._rewards(recordings)
-        unchanged = self._follow(agent.simulator, lambda state: self._targets_on(recordings, state.day)).returns
-        if np.allclose(rewards / self.simulator.settings.reward_scale, unchanged, rtol=1e-4, atol=1e-8):
-            return Excess(own.returns - self._benchmark.returns - saved)
-        # Saved costs are in units of return. The slope of the reward on the return converts them.
-        slope = np.cov(rewards, own.returns)[0, 1] / (own.returns.var(ddof=1) + FLAT)
-        return Excess(rewards - self._benchmark_rewards - slope * saved, is_return=False)
+        own = self._follow(self.simulator, partial(self._recorded_targets, recordings))
+        rewards = self._by_day([recording.rewards for recording in recordings])
+        unchanged = self._by_day([recording.own_rewards for recording in recordings])
+        if np.allclose(rewards, unchanged, rtol=1e-4, atol=1e-8):
+            return self._by_objective(own)
+        # Saved costs are in units of return. The slope of the wrapped reward on the env's own converts them.
+        slope = np.cov(rewards, unchanged)[0, 1] / (unchanged.var(ddof=1) + FLAT) * self.simulator.settings.reward_scale
+        return Excess(rewards - self._benchmark_rewards - slope * saved_costs(own.costs, self._benchmark.costs))
 
     def _windows(self) -> list[range]:
         return [range(first, first + self.steps + 1) for first in self.first_days]
@@ -83,18 +90,22 @@ class PortfolioValidation:
         returns = []
         costs = []
         for decision in simulator.run(strategy, state, self.steps):
-            returns.append(decision.settlement.credit.sum(1))
-            costs.append(decision.settlement.cost.sum(1) / state.account.wealth[:, 0])
+            wealth = state.account.wealth[:, 0]
+            returns.append((decision.after.account.wealth[:, 0] - wealth) / (wealth + TINY))
+            costs.append(decision.settlement.cost.sum(1) / (wealth + TINY))
             state = decision.after
         return Days(np.concatenate(returns), np.concatenate(costs))
 
     @staticmethod
-    def _targets_on(recordings: list[Recording], days: np.ndarray) -> np.ndarray:
-        return np.stack([recording.targets[day] for recording, day in zip(recordings, days, strict=True)])
+    def _recorded_targets(recordings: list[Recording], state: State) -> np.ndarray:
+        rows = zip(recordings, state.day, state.steered.weights, strict=True)
+        return np.stack([recording.targets.get(day, held) for recording, day, held in rows])
 
-    def _rewards(self, recordings: list[Recording]) -> np.ndarray:
-        """In the order of ``_follow``: step by step, and within a step window by window."""
-        by_window = [[recording.rewards.get(day, 0.0) for day in recording.days[:-1]] for recording in recordings]
+    def _by_day(self, rewards: list[dict[int, float]]) -> np.ndarray:
+        """Each window's rewards, in the order of ``Days``."""
+        by_window = [
+            [own.get(day, 0.0) for day in days[:-1]] for own, days in zip(rewards, self._windows(), strict=True)
+        ]
         return np.ravel(by_window, order="F")
 
     @cached_property
@@ -106,7 +117,7 @@ class PortfolioValidation:
         nothing = (no_actions(self.env, self.env.num_envs), benchmark(self.passive))
         simulator = one_market_env(self.env, "KeepBest").simulator
         recordings = [Recording(simulator, days) for days in self._windows()]
-        return self._rewards([record(self.env, lambda _: nothing, recording) for recording in recordings])
+        return self._by_day([record(self.env, lambda _: nothing, recording).rewards for recording in recordings])
 
 
 def t_statistic(daily: np.ndarray) -> float:

@@ -15,6 +15,7 @@ from sb3_semioffline.errors import UserError
 from sb3_semioffline.files import atomic_write
 
 FIELDS = ("close", "raw_close", "open", "high", "low", "volume")
+SERIES = ("index", "cash_rate")
 # Digits, perhaps with an exchange's suffix. Whatever once held them as a number drops the zeros, or adds ".0".
 NUMERIC_CODE = re.compile(r"0*(?P<code>\d+)(?:\.0|(?P<exchange>\.[a-z]+))?")
 
@@ -44,6 +45,8 @@ class Prices:
     :param index: The market index's closes on the same dates
     :param source: The file or service, as messages name it
     :param notes: What was adjusted or left out, and why
+    :param members: 1 where a mandate lets the asset be held; None if it always does
+    :param cash_rate: A mandate's rate a year, as it was known at each close
     """
 
     close: pd.DataFrame
@@ -56,6 +59,8 @@ class Prices:
     index: pd.Series | None = None
     source: str = "the prices"
     notes: tuple[str, ...] = ()
+    members: pd.DataFrame | None = None
+    cash_rate: pd.Series | None = None
 
     @property
     def dates(self) -> pd.DatetimeIndex:
@@ -74,8 +79,12 @@ class Prices:
         """Apply ``change`` to every table."""
         tables = {name: change(table) for name, table in self.tables().items()}
         extras = {name: change(table) for name, table in self.extras.items()}
-        index = None if self.index is None else self.index.reindex(tables["close"].index)
-        return replace(self, **tables, extras=extras, index=index)
+        series = {name: values.reindex(tables["close"].index) for name, values in self._series().items()}
+        members = None if self.members is None else change(self.members)
+        return replace(self, **tables, **series, extras=extras, members=members)
+
+    def _series(self) -> dict[str, pd.Series]:
+        return {name: getattr(self, name) for name in SERIES if getattr(self, name) is not None}
 
     def without_empty(self) -> "Prices":
         """Without the days and the tickers that have no price at all."""
@@ -109,8 +118,9 @@ class Prices:
     def _arrays(self) -> dict[str, np.ndarray]:
         """Every number, under the names that it is saved by."""
         tables = self.tables() | {f"extra{i}": table for i, table in enumerate(self.extras.values())}
-        if self.index is not None:
-            tables["index"] = self.index
+        tables |= self._series()
+        if self.members is not None:
+            tables["members"] = self.members
         arrays = {name: np.ascontiguousarray(table, dtype=np.float64) for name, table in tables.items()}
         return arrays | {"dates": self.dates.to_numpy("datetime64[D]").astype(np.int64)}
 
@@ -151,9 +161,9 @@ class Prices:
                 return pd.DataFrame(arrays[name], dates, about["tickers"])
 
             return cls(
-                **{name: table(name) for name in FIELDS if name in arrays},
+                **{name: table(name) for name in (*FIELDS, "members") if name in arrays},
+                **{name: pd.Series(arrays[name], dates) for name in SERIES if name in arrays},
                 extras={name: table(f"extra{i}") for i, name in enumerate(about["extras"])},
-                index=pd.Series(arrays["index"], dates) if "index" in arrays else None,
                 source=about["source"],
                 notes=tuple(about["notes"]),
             )

@@ -26,7 +26,7 @@ COLOURS = ("#1f5fbf", "#e08a1e")
 class Portfolio(NamedTuple):
     """
     :param growth: Wealth over the starting wealth at each close, also those that are yet to be shown
-    :param holdings: Today's share of wealth in each named holding
+    :param holdings: Today's share of wealth in each named holding. A short's bar shows its size
     """
 
     name: str
@@ -36,7 +36,7 @@ class Portfolio(NamedTuple):
 
 def largest_assets(weights: np.ndarray) -> np.ndarray:
     """The positions of the assets that get a bar."""
-    return np.argsort(-weights, kind="stable")[:SHOWN_ASSETS]
+    return np.argsort(-abs(weights), kind="stable")[:SHOWN_ASSETS]
 
 
 def draw_chart(
@@ -83,7 +83,7 @@ def _draw_holdings(
         middle = left + (column + 0.5) * column_width
         for number, portfolio in enumerate(portfolios):
             start = middle + (number - len(portfolios) / 2) * BAR_WIDTH
-            height = min(portfolio.holdings[column] / tallest, 1) * (bottom - top)
+            height = min(abs(portfolio.holdings[column]) / (tallest or 1), 1) * (bottom - top)
             pen.rectangle((start, bottom - height, start + BAR_WIDTH - 2, bottom), COLOURS[number])
         pen.text((middle, bottom + 4), name[:TICKER_LETTERS], INK, anchor="ma")
         pen.text((middle, bottom + 20), f"{portfolios[0].holdings[column]:.1%}", COLOURS[0], anchor="ma")

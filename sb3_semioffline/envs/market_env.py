@@ -6,20 +6,24 @@ from typing import Any, ClassVar, Literal, Self
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import seeding
+from numpy.typing import ArrayLike
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.envs import chart
 from sb3_semioffline.envs.batched import BatchedEnv, Infos
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.market.market import Market, build_market
+from sb3_semioffline.market.side_data import as_recorded, with_side_data
 from sb3_semioffline.market.spans import Span, Spans
 from sb3_semioffline.market.spec import MarketSpec
 from sb3_semioffline.settings import Count, checked
 from sb3_semioffline.simulation.account import Settlement
-from sb3_semioffline.simulation.rules import Rules
+from sb3_semioffline.simulation.mandate import Mandate
 from sb3_semioffline.simulation.simulator import Observation, Simulator, State
 
 TRAINING_EPISODE = 250
+DRAWN_DECIMALS = 6  # or cash of -1e-16 would read as -0.0%
 
 
 def step_infos(days: np.ndarray, credits: np.ndarray) -> Infos:
@@ -29,16 +33,17 @@ def step_infos(days: np.ndarray, credits: np.ndarray) -> Infos:
 
 class MarketEnv(gym.Env):
     """
-    Episodes on one span of a market. Each starts all in cash and is truncated after its last day.
+    Episodes on one span of a market. Each starts all in cash and is truncated after its last day, or terminated if the
+    account is wiped out. A step runs from one decision to the next.
 
     ``info`` holds the ``day`` number of the decision and each asset's ``credit`` for the step. A wrapper can
     read more from ``state``, the account now, and ``settlement``, the last step's fills and their costs.
 
     :param span: ``train``, ``validation`` or ``test``
-    :param episode_length: Steps in an episode, which starts on a random day. By default 250 in training;
+    :param episode_length: Bars in an episode, which starts on a random day. By default 250 in training;
         the other spans are played whole
     :param render_mode: ``rgb_array`` draws the episode's wealth and the holdings
-    :param settings: The fields of ``MarketSpec``, of ``Rules`` and of the settings of the env's simulator
+    :param settings: The fields of ``MarketSpec``, of ``Mandate`` and of the settings of the env's simulator
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": chart.FPS}  # noqa: RUF012
@@ -80,6 +85,9 @@ class MarketEnv(gym.Env):
         self._span = span
         if len(self.days) < 2:
             raise UserError(f"the {span} span has under two days; choose an earlier {span}_start")
+        schedule = simulator.schedule
+        if span != "test" and not schedule.is_every_bar and len(self.days) <= 2 * schedule.most_bars:
+            raise UserError(f"the {span} span has {len(self.days)} days, too few to rebalance so seldom")
         self.observation_space = self.simulator.observation_space
         self.action_space = self.simulator.action_space
         self._wealth_so_far: list[float] = []
@@ -87,15 +95,16 @@ class MarketEnv(gym.Env):
     @classmethod
     def setting_names(cls) -> list[str]:
         own = cls.simulator_class.settings_class.model_fields
-        return sorted(["span", "episode_length", *MarketSpec.names(), *Rules.model_fields, *own])
+        return sorted(["span", "episode_length", *MarketSpec.names(), *Mandate.model_fields, *own])
 
     @classmethod
     def make_simulator(cls, prices: Prices, settings: Mapping[str, Any]) -> Simulator:
         """This env's way of trading, on prices whose extra columns are all features."""
-        rules = Rules.among(settings)
+        prices = with_side_data(prices, settings)
+        mandate = Mandate.among(cls.simulator_class.mandate_defaults | as_recorded(settings))
         own_settings = cls.simulator_class.settings_class.among(settings)
         indicators = MarketSpec.among(cls.default_universe, settings).indicator_names()
-        return cls.simulator_class(build_market(prices, indicators), rules, own_settings)
+        return cls.simulator_class(build_market(prices, indicators), mandate, own_settings)
 
     @property
     def market(self) -> Market:
@@ -112,7 +121,7 @@ class MarketEnv(gym.Env):
 
     @property
     def episode_length(self) -> int:
-        """The steps in an episode. It can be set at any time, and never exceeds what the span holds."""
+        """The bars in an episode. It can be set at any time, and never exceeds what the span holds."""
         return self._episode_length
 
     @episode_length.setter
@@ -125,38 +134,44 @@ class MarketEnv(gym.Env):
 
     def settings(self) -> dict[str, Any]:
         """Every setting of the env but its span, as plain values."""
-        trading = dict(self.simulator.rules) | dict(self.simulator.settings)
+        trading = self.simulator.mandate.plain() | dict(self.simulator.settings)
         return self.market_spec.plain() | trading | {"episode_length": self._episode_length_setting}
 
     def draw_start(self, rng: np.random.Generator) -> int:
         """A first day from which a whole episode stays within the span."""
-        return int(rng.integers(self.days.start, self.days.stop - self._episode_length))
+        bars = max(self._episode_length, self.simulator.schedule.most_bars)
+        first_day = rng.integers(self.days.start, max(self.days.stop - bars, self.days.start + 1))
+        if self.simulator.schedule.next_day(np.asarray(first_day)) > self._last_day:
+            raise UserError(f"the {self.span} span ends before its second decision, so it has no step to take")
+        return int(first_day)
 
     def is_over(self, state: State) -> np.ndarray:
-        # An episode that was lengthened after its start would otherwise run on into the next span.
-        return (state.day - state.first_day >= self._episode_length) | (state.day >= self._last_day)
+        """Whether the episode has had its length, or its next step would reach into the next span."""
+        next_day = self.simulator.schedule.next_day(state.day)
+        return (state.day - state.first_day >= self._episode_length) | (next_day > self._last_day)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
         super().reset(seed=seed)
         self.state = self.simulator.start(self.draw_start(self.np_random))
         self._over = False
-        self._wealth_so_far = [self.simulator.rules.cash]
+        self._wealth_so_far = [self.simulator.mandate.cash]
         return self.simulator.observe(self.state), {}
 
-    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if self._over:
             raise gym.error.ResetNeeded("the episode is over; call reset()")
         before = self.state
         self.state, settlement = self.simulator.step(before, self.checked_action(action))
         self.settlement = settlement
-        reward = float(self.simulator.reward(before.account, settlement.account))
-        self._over = bool(self.is_over(self.state))
+        reward = float(self.simulator.reward(before, self.state))
+        is_wiped_out = not settlement.account.wealth > 0
+        self._over = is_wiped_out or bool(self.is_over(self.state))
         if self.render_mode:
             self._wealth_so_far.append(float(settlement.account.wealth))
         info = {"day": before.day, "credit": settlement.credit}
-        return self.simulator.observe(self.state), reward, False, self._over, info
+        return self.simulator.observe(self.state), reward, is_wiped_out, self._over and not is_wiped_out, info
 
-    def checked_action(self, given: Any, batch_shape: tuple[int, ...] = ()) -> np.ndarray:
+    def checked_action(self, given: ArrayLike, batch_shape: tuple[int, ...] = ()) -> np.ndarray:
         """The action as the simulator takes it: of the right shape, finite, and within the space."""
         space = self.action_space
         action = np.asarray(given)
@@ -168,7 +183,7 @@ class MarketEnv(gym.Env):
                 if lowest >= 0 and highest < space.n:
                     return action[()]
         elif action.shape == (*batch_shape, *(space.shape or ())):
-            if abs(action).max() <= 1:
+            if np.maximum.reduce(abs(action), axis=None) <= 1:  # quicker than `max`
                 return action.astype(np.float64)
             if np.isfinite(action).all():
                 return action.clip(-1, 1).astype(np.float64)
@@ -182,12 +197,12 @@ class MarketEnv(gym.Env):
         account = state.account
         shown = chart.largest_assets(account.weights)
         names = [*(self.market.tickers[asset] for asset in shown), "cash"]
-        holdings = np.append(account.weights[shown], 1 - account.weights.sum()).clip(min=0)
+        holdings = np.append(account.weights[shown], 1 - account.weights.sum()).round(DRAWN_DECIMALS) + 0.0
         agent = chart.Portfolio("agent", np.array(wealth_so_far) / wealth_so_far[0], holdings)
         title = f"{self.market.dates[state.day]:%Y-%m-%d}    {self.simulator.terms}"
         today = len(wealth_so_far) - 1
         n_days = max(self.episode_length, today) + 1
-        return np.array(chart.draw_chart(title, [agent], names, today, n_days, tallest=holdings.max()))
+        return np.array(chart.draw_chart(title, [agent], names, today, n_days, tallest=abs(holdings).max()))
 
     def batched(self, n_envs: int) -> "MarketVecEnv":
         return MarketVecEnv(self, n_envs)
@@ -214,17 +229,17 @@ class MarketVecEnv(BatchedEnv):
         for values, fresh_values in zip(self.state.arrays(), fresh.arrays(), strict=True):
             values[rows] = fresh_values
         for row in rows:
-            self._wealth_so_far[row] = [self.simulator.rules.cash]
+            self._wealth_so_far[row] = [self.simulator.mandate.cash]
 
     def advance(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Infos]:
         before = self.state
         self.state, settlement = self.simulator.step(before, self.env.checked_action(actions, (self.num_envs,)))
-        rewards = self.simulator.reward(before.account, settlement.account)[:, 0]
+        rewards = self.simulator.reward(before, self.state)[:, 0]
         if self.render_mode:
             for history, wealth in zip(self._wealth_so_far, settlement.account.wealth[:, 0], strict=True):
                 history.append(wealth)
-        terminated = np.zeros(self.num_envs, dtype=bool)
-        return rewards, terminated, self.env.is_over(self.state), self.infos(before.day, settlement.credit)
+        is_wiped_out = settlement.account.wealth[:, 0] <= 0
+        return rewards, is_wiped_out, self.env.is_over(self.state), self.infos(before.day, settlement.credit)
 
     def infos(self, days: np.ndarray, credits: np.ndarray) -> Infos:
         return step_infos(days, credits)
@@ -232,7 +247,7 @@ class MarketVecEnv(BatchedEnv):
     def observe(self, rows: np.ndarray | slice) -> Observation:
         return self.simulator.observe(self.state if isinstance(rows, slice) else self.state.rows(rows))
 
-    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         if attr_name == "state":
             return [self.state.rows(row) for row in self._get_indices(indices)]
         return super().get_attr(attr_name, indices)

@@ -6,7 +6,7 @@ from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
 
 class PortfolioEnv(MarketEnv):
     """
-    A long-only portfolio of N assets, traded once a day.
+    A portfolio of N assets under a `Mandate`: by default long-only, against equal weight, and traded once a day.
 
     ## Observation
 
@@ -24,14 +24,17 @@ class PortfolioEnv(MarketEnv):
     and spreads the rest in proportion to `(1 + score) ** 4`. So all zeros is equal weight, all -1 holds
     still, and `action_for(weights)` reaches any allocation at once, all cash included.
 
+    With shorts, leverage or another benchmark, the target moves that share of the way to the benchmark's
+    weights plus `4 * (score + score ** 3) * max_gross / N`, all times `1 - max(reserve, 0)`.
+
     With `action="shares"`, N numbers in [-1, 1]: each times `max_shares`, rounded, is an order in shares.
 
-    With `lot`, the agent sees and steers an account that trades fractions, and the real one follows it in
-    whole lots. The reward is the real one's.
+    With `lot`, `fixed_fee` or `min_trade`, the agent sees and steers an account that has none of them, and the
+    real one follows it. The reward is the real one's.
 
     ## Reward
 
-    The day's return on wealth, after costs.
+    What the mandate's objective makes of the step's return on wealth, after costs. For `active` it is that return.
 
     ## Episodes and settings
 

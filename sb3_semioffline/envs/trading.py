@@ -33,10 +33,13 @@ class TradingEnv(MarketEnv):
     cash, a negative one sells that share of the position. With `action="grid"`, action 0 holds and each
     other trades one stock by one of `2 * levels` sizes, from selling all to spending all.
 
+    With shorts or leverage, the number is the share of the way to `max_weight`, or to `min_weight`.
+
     ## Reward
 
     The day's profit p as a share of the starting cash, so that an episode's rewards add up to its profit.
-    A risk preference makes it `p - risk_aversion / 2 * p ** 2`.
+    A risk preference makes it `p - risk_aversion / 2 * p ** 2`. With an `objective` other than `active`,
+    it is that objective's.
 
     ## Episodes and settings
 

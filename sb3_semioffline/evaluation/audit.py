@@ -72,7 +72,7 @@ def check_features(prices: Prices) -> list[Check]:
 
 
 def check_fills(track: Track) -> list[Check]:
-    """Rebuild the wealth curve from the table of trades and the closes alone."""
+    """Rebuild the wealth curve from the table of trades, the interest and the closes alone."""
     simulator = track.simulator
     market = simulator.market
     trades = track.trades
@@ -80,22 +80,35 @@ def check_fills(track: Track) -> list[Check]:
     # A trade shows in the account at the close after its decision. So one that filled at the decision's
     # own close shows a row after its date. A write-off shows on its date.
     rows = track.dates.get_indexer(trades["date"])
-    if not simulator.fill_delay:
+    if not simulator.broker.fill_delay:
         is_write_off = trades.merge(track.write_offs, how="left", indicator=True)["_merge"].to_numpy() == "both"
         rows = np.where(is_write_off, rows, rows + 1)
     assets = pd.Index(market.tickers).get_indexer(trades["ticker"])
     decision_days = track.days.start + rows - 1
-    unit = market.unit[decision_days, assets] if simulator.rules.lot else 1.0
+    unit = market.unit[decision_days, assets] if simulator.mandate.lot else 1.0
 
     bought = np.zeros(track.account.shares.shape)
     np.add.at(bought, (rows, assets), trades["shares"].to_numpy() * unit)
     paid = np.zeros(len(track.days))
     np.add.at(paid, rows, (trades["shares"] * trades["price"] + trades["cost"]).to_numpy())
-    wealth = simulator.rules.cash - paid.cumsum() + (bought.cumsum(0) * market.close[track.days]).sum(1)
+    paid[1:] -= track.financing
+    wealth = simulator.mandate.cash - paid.cumsum() + (bought.cumsum(0) * market.close[track.days]).sum(1)
+
+    wealth[np.logical_or.accumulate(wealth <= 0)] = 0  # a wipe-out closes the account
 
     gap = np.abs(wealth - track.wealth).max() / track.wealth.max()
-    solvent = (track.account.cash >= 0).all() and (track.account.shares >= 0).all()
-    return [
-        Check(bool(gap < RECONCILED), f"{len(trades)} fills reconcile with the wealth curve, to {gap:.0e} of it"),
-        Check(bool(solvent), "cash and holdings are never negative"),
-    ]
+    checks = [Check(bool(gap < RECONCILED), f"{len(trades)} fills reconcile with the wealth curve, to {gap:.0e} of it")]
+    if not simulator.mandate.on_margin:
+        solvent = (track.account.cash >= 0).all() and (track.account.shares >= 0).all()
+        checks.append(Check(bool(solvent), "cash and holdings are never negative"))
+    return checks
+
+
+def check_limits(track: Track) -> list[Check]:
+    """Whether the targets keep the limits. Frozen holdings can make that impossible, so their days are left out."""
+    if track.simulator.limits.is_one_cap:
+        return []
+    has_frozen = (~track.simulator.market.unfrozen[track.days] & (track.steered.weights != 0)).any(1)
+    broken = [name for name, days in track.broken_limits().items() if not days.isin(track.dates[has_frozen]).all()]
+    text = f"some targets break {', '.join(broken)}" if broken else "every decision's targets keep the limits"
+    return [Check(not broken, text)]

@@ -8,10 +8,9 @@ from functools import partial
 import numpy as np
 
 from sb3_semioffline.data.prices import Prices
-from sb3_semioffline.evaluation.strategies import has_filled
 from sb3_semioffline.market.calendar import MONTH, QUARTER, YEAR
 from sb3_semioffline.market.market import build_market
-from sb3_semioffline.simulation.passive import hold, spread
+from sb3_semioffline.simulation.passive import has_filled, hold, spread
 from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
 from sb3_semioffline.simulation.simulator import Simulator, State
 
@@ -24,6 +23,7 @@ SOLVER_DUST = 1e-6
 MIN_VOLATILITY = 1e-8
 MIN_INDEX_COVERAGE = 0.98
 OPTIMISERS = {"minimum_variance": "MeanRisk", "risk_parity": "RiskBudgeting", "hrp": "HierarchicalRiskParity"}
+CLASSICAL = ("momentum", "inverse_volatility", *OPTIMISERS)
 
 
 def momentum(returns: np.ndarray, max_weight: float) -> np.ndarray:
@@ -61,7 +61,8 @@ def optimise(optimiser: str, returns: np.ndarray, max_weight: float) -> np.ndarr
 
 class Refitted:
     """
-    Trades to freshly fitted weights every ``period`` days, and holds in between.
+    Trades to freshly fitted weights every ``period`` days, and holds in between. The simulator brings them within
+    the mandate's limits.
 
     :ivar fallbacks: The number of fits that gave no weights, so that equal ones were used
     """
@@ -71,13 +72,15 @@ class Refitted:
         self.fit = fit
         self.period = period
         self.fallbacks = 0
+        self._due_since: int | None = None
 
     def __call__(self, state: State) -> np.ndarray:
         today = int(state.day)
-        days_since_fit = (today - int(state.first_day)) % self.period
-        if days_since_fit == 0:
+        due_since = today - (today - int(state.first_day)) % self.period
+        if due_since != self._due_since:  # the mandate's schedule may have made the fit wait
+            self._due_since = due_since
             self.scores = self.refit(today)
-        if has_filled(self.simulator, today - days_since_fit, today):
+        if has_filled(self.simulator, state, due_since):
             return hold(self.simulator, state)
         return spread(self.simulator, state, self.scores)
 
@@ -90,7 +93,7 @@ class Refitted:
             listed_throughout = market.prices.close.iloc[: first + 1].notna().any().to_numpy()
             usable = market.active[today] & listed_throughout & (returns.std(0) > MIN_VOLATILITY)
             if usable.sum() > 1:
-                scores[usable] = self.fit(returns[:, usable], self.simulator.rules.max_weight)
+                scores[usable] = self.fit(returns[:, usable], self.simulator.limits.highest[usable].max())
         if not scores.any():
             self.fallbacks += 1
             return np.ones_like(scores)
@@ -117,4 +120,4 @@ def index_simulator(simulator: Simulator, days: range) -> Simulator | None:
         return None
     close = index.ffill().to_frame("index")
     market = build_market(Prices(close, close), indicators=())
-    return PortfolioSimulator(market, simulator.rules.changed(lot=0, max_weight=1.0))
+    return PortfolioSimulator(market, simulator.mandate.for_any_assets())

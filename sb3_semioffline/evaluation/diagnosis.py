@@ -27,7 +27,7 @@ STALE = pd.Timedelta(days=4)
 def diagnose_agent(agent: Strategy, track: Track) -> list[str]:
     """Name an agent that never trades, saturates its actions or ignores its inputs."""
     if isinstance(agent, Agent) and trust_of(policy_of(agent.decider)) == 0:
-        return ["The agent ignores its inputs and stays at equal weights, since validation showed no edge."]
+        return ["The agent ignores its inputs and stays at its benchmark, since validation showed no edge."]
     findings = []
     first_purchase = (track.turnover > 0).argmax()
     if not track.traded.any():
@@ -58,6 +58,8 @@ def _diagnose_outputs(agent: ModelAgent | FunctionAgent, track: Track) -> list[s
 def diagnose_universe(track: Track, picked_late: bool) -> list[str]:
     """:param picked_late: Whether the list of assets is known to have been drawn up at the end of its period"""
     close = track.simulator.market.prices.close
+    if track.simulator.mandate.members:
+        return []
     if picked_late:
         return [
             "This universe was picked with hindsight, at the end of its period, so it holds only survivors. "
@@ -71,33 +73,45 @@ def diagnose_universe(track: Track, picked_late: bool) -> list[str]:
     return []
 
 
+def diagnose_mandate(track: Track) -> list[str]:
+    """Name a wipe-out, and limits that listings or frozen holdings made impossible to keep."""
+    findings = []
+    if track.wealth[-1] <= 0:
+        findings.append(f"The account was wiped out on {track.dates[(track.wealth <= 0).argmax()]:%Y-%m-%d}.")
+    for name, days in track.broken_limits().items():
+        findings.append(
+            f"At {len(days)} decisions, the first on {days[0]:%Y-%m-%d}, no portfolio of that day's assets was found "
+            f"that keeps {name} together with the other limits."
+        )
+    return findings
+
+
 def diagnose_stuck_holdings(strategy: Strategy, track: Track) -> list[str]:
     """Name each holding that was frozen or delisted, with its weight, and give the result if they were worthless."""
     market = track.simulator.market
     weights = track.account.weights
     findings = []
 
-    for step, asset in np.argwhere(track.delisted_shares > 0):
-        loss = 1 - track.simulator.recovery[asset]
+    for step, asset in np.argwhere(track.delisted_shares):
+        loss = 1 - track.simulator.broker.recovery[asset]
         findings.append(
             f"{market.tickers[asset]}, {weights[step, asset]:.1%} of the portfolio, has no more prices, and was "
             f"delisted into cash on {track.dates[step + 1]:%Y-%m-%d} at its last price less {loss:.0%}."
         )
 
-    stuck_at_end = _is_stale_at_end(track) & (weights[-1] > 0)
-    frozen = ~market.active[track.days] & (weights > 0)
+    stuck_at_end = _is_stale_at_end(track) & (weights[-1] != 0)
+    frozen = ~market.unfrozen[track.days] & (weights != 0)
     frozen[-1] |= stuck_at_end
     spells = []
     for asset in np.flatnonzero(frozen.any(0)):
         rows = np.flatnonzero(frozen[:, asset])
-        spells.append(
-            f"{market.tickers[asset]} ({weights[rows, asset].max():.1%}, until {track.dates[rows[-1]]:%Y-%m-%d})"
-        )
+        largest = max(weights[rows, asset], key=abs)
+        spells.append(f"{market.tickers[asset]} ({largest:.1%}, until {track.dates[rows[-1]]:%Y-%m-%d})")
     if spells:
         findings.append(f"Frozen at their last price, with their largest weight while frozen: {', '.join(spells)}.")
 
     if track.delisted_shares.any() or stuck_at_end.any():
-        worst = Track.follow(track.simulator.with_rules(delisting_loss=1.0), strategy, track.days)
+        worst = Track.follow(track.simulator.with_mandate(delisting_loss=1.0), strategy, track.days)
         wealth = worst.wealth[-1] * (1 - worst.account.weights[-1, stuck_at_end].sum())
         findings.append(
             "If the holdings that were delisted, or are still frozen at the end, were worthless, the total return "
@@ -109,4 +123,4 @@ def diagnose_stuck_holdings(strategy: Strategy, track: Track) -> list[str]:
 def _is_stale_at_end(track: Track) -> np.ndarray:
     market = track.simulator.market
     last_priced = last_priced_days(market.prices.between(None, track.dates[-1]))
-    return (track.dates[-1] - market.dates[last_priced] > STALE) | ~market.active[track.days[-1]]
+    return (track.dates[-1] - market.dates[last_priced] > STALE) | ~market.unfrozen[track.days[-1]]

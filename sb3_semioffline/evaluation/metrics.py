@@ -12,12 +12,15 @@ def daily_rate(annual_rate: float, days_a_year: float) -> float:
     return (1 + annual_rate) ** (1 / days_a_year) - 1
 
 
-def sharpe(returns: np.ndarray, days_a_year: float, risk_free: float = 0.0) -> float:
-    """Mean over sample deviation, annualised; 0 for a flat curve. ``risk_free`` is a rate a year."""
-    deviation = returns.std(ddof=1) if len(returns) > 1 else 0.0
-    if deviation < FLAT:
-        return 0.0
-    return float((returns.mean() - daily_rate(risk_free, days_a_year)) / deviation * days_a_year**0.5)
+def volatility(returns: np.ndarray, days_a_year: float) -> float:
+    """The sample deviation, annualised."""
+    return float(returns.std(ddof=1) * days_a_year**0.5) if len(returns) > 1 else 0.0
+
+
+def sharpe(excess: np.ndarray, days_a_year: float) -> float:
+    """Mean over sample deviation of the returns above cash, annualised; 0 if they are flat."""
+    deviation = volatility(excess, days_a_year)
+    return float(excess.mean() * days_a_year / deviation) if deviation > FLAT * days_a_year**0.5 else 0.0
 
 
 def drawdown(returns: np.ndarray) -> np.ndarray:
@@ -26,19 +29,19 @@ def drawdown(returns: np.ndarray) -> np.ndarray:
     return 1 - wealth / np.maximum.accumulate(wealth)
 
 
-def performance(returns: np.ndarray, days_a_year: float, risk_free: float = 0.0) -> Figures:
-    """Compounded, and annualised by the market's calendar."""
+def performance(returns: np.ndarray, days_a_year: float, cash_returns: np.ndarray | float = 0.0) -> Figures:
+    """Compounded, and annualised by the market's calendar. The Sharpe and Sortino ratios are above ``cash_returns``."""
     growth = np.prod(1 + returns)
     with np.errstate(over="ignore"):  # a large gain over a few days
         annual = growth ** (days_a_year / len(returns)) - 1
     worst = drawdown(returns).max()
-    excess = returns - daily_rate(risk_free, days_a_year)
+    excess = returns - cash_returns
     downside = np.sqrt(np.mean(np.minimum(excess, 0) ** 2))
     figures = {
         "total_return": growth - 1,
         "annual_return": annual,
-        "volatility": returns.std(ddof=1) * days_a_year**0.5 if len(returns) > 1 else 0.0,
-        "sharpe": sharpe(returns, days_a_year, risk_free),
+        "volatility": volatility(returns, days_a_year),
+        "sharpe": sharpe(excess, days_a_year),
         "sortino": excess.mean() / downside * days_a_year**0.5 if downside > FLAT else math.nan,
         "calmar": annual / worst if worst > FLAT else math.nan,
         "max_drawdown": worst,

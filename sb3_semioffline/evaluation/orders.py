@@ -31,6 +31,7 @@ class Orders:
     :param wealth: The worth of the cash and of the holdings in the universe, without any that are delisted
     :param cash_after: The cash that is left if they fill at these prices, after costs
     :param terms: The fill time and the costs
+    :param next_decision: When the next one is due, in words
     :param notes: What was left alone or could not be bought, and why
     :param inputs: The files that they were made from, which ``save`` will not write over
     """
@@ -40,6 +41,7 @@ class Orders:
     wealth: float
     cash_after: float
     terms: str
+    next_decision: str
     notes: list[str]
     inputs: list[Path] = field(default_factory=list)
 
@@ -66,6 +68,7 @@ class Orders:
         return [
             f"Orders decided at the close of {self.date:%Y-%m-%d}, for {self.terms}",
             f"The account is worth {self.wealth:,.2f}. At these prices, {self.cash_after:,.2f} stays in cash.",
+            f"The next decision is due {self.next_decision}.",
             *(f"Note: {note}" for note in self.notes),
         ]
 
@@ -92,7 +95,8 @@ def make_orders(
 
     :param members: The agent, or those of an ensemble
     :param shares: Holdings as a broker counts them, unadjusted
-    :param first_day: The day that the episode is taken to have begun: the first of the backtest
+    :param first_day: The day that the episode is taken to have begun: the first of the backtest, which may be
+        yet to come
     :param delisted: Whether each asset's prices have ended for good
     """
     market = simulator.market
@@ -106,17 +110,26 @@ def make_orders(
     held = np.array([shares.get(ticker, 0.0) for ticker in tickers]) * listed
     account = mark(np.asarray(cash, np.float64), held * ~delisted * unit, market.close[day])
     if not account.wealth > 0:
-        raise UserError("the holdings have no cash and nothing in the model's universe, so there is nothing to trade")
+        raise UserError(
+            "the cash and the holdings in the model's universe are worth nothing, so there is nothing to trade"
+        )
+    next_decision = simulator.schedule.describe_next(day, first_day)
+    first_day = min(first_day, day)
+    is_due = bool(simulator.schedule.is_due(day, first_day))  # type: ignore[arg-type]
+    if not is_due and not account.shares.any():  # an account that is all cash starts now, as a backtest does
+        first_day = day
+        is_due = True
     targets, adjusted_orders = _decide(simulator, members, account, first_day, day)
     orders = adjusted_orders / unit
-    if simulator.rules.lot:
+    if simulator.mandate.lot:
         orders = orders.round(SHARE_DECIMALS)
     orders[orders == 0] = 0.0  # or -0.0 would be written as a sale
 
     wealth = float(account.wealth)
-    dead = [f"{tickers[i]} (last worth {held[i] * price[i]:,.2f})" for i in np.flatnonzero(delisted & (held > 0))]
-    frozen = np.flatnonzero(listed & ~delisted & ~market.tradable[day])
-    unbought = np.flatnonzero((targets > SMALLEST_NAMED_TARGET) & (held + orders == 0) & market.tradable[day])
+    dead = [f"{tickers[i]} (last worth {held[i] * price[i]:,.2f})" for i in np.flatnonzero(delisted & (held != 0))]
+    is_member = True if market.prices.members is None else market.prices.members.iloc[-1].to_numpy() > 0
+    frozen = np.flatnonzero(listed & ~delisted & ~market.tradable[day] & (is_member | (held != 0)))
+    unbought = np.flatnonzero((abs(targets) > SMALLEST_NAMED_TARGET) & (held + orders == 0) & market.tradable[day])
     named = {
         "Outside the model's universe, and left alone": sorted(shares.keys() - set(tickers[listed])),
         "Prices have ended, so left alone and not counted as wealth": dead,
@@ -124,20 +137,31 @@ def make_orders(
             f"{tickers[i]} ({account.weights[i]:.1%} of the account)" if held[i] else tickers[i] for i in frozen
         ],
         "Not bought, as whole lots come closer to the targets without them": [
-            f"{tickers[i]} (target {targets[i] * wealth:,.0f}, a lot {simulator.rules.lot * price[i]:,.0f})"
+            f"{tickers[i]} (target {targets[i] * wealth:,.0f}, a lot {simulator.mandate.lot * price[i]:,.0f})"
             for i in unbought
-            if simulator.rules.lot
+            if simulator.mandate.lot and is_due
+        ],
+        "Not bought, as the order would be too small for min_trade or for its fee": [
+            f"{tickers[i]} (target {targets[i] * wealth:,.0f})"
+            for i in unbought
+            if simulator.broker.smallest_order and not simulator.mandate.lot and is_due
         ],
     }
-    spent = orders @ price + simulator.rules.cost_rate * abs(orders) @ price
+    notes = [f"{cause}: {', '.join(items)}." for cause, items in named.items() if items]
+    if not is_due:
+        notes.insert(0, "No decision is due at this close.")
+    spent = orders @ price + simulator.mandate.cost_rate * abs(orders) @ price
+    if other_costs := simulator.broker.other_costs(day, market.close[day]):  # type: ignore[arg-type]
+        spent += other_costs(adjusted_orders).sum()
     table = pd.DataFrame({"ticker": tickers, "shares": orders, "price": price, "target_weight": targets})
     return Orders(
         date=market.dates[day],
         table=table[listed],
         wealth=wealth,
-        cash_after=max(cash - spent, 0.0),
+        cash_after=cash - spent if simulator.mandate.on_margin else max(cash - spent, 0.0),
         terms=simulator.terms,
-        notes=[f"{cause}: {', '.join(items)}." for cause, items in named.items() if items],
+        next_decision=next_decision,
+        notes=notes,
     )
 
 
@@ -152,10 +176,10 @@ def _decide(
     start = simulator.start(first_day)
     fractional = start.fractional
     if fractional is not None and day > first_day:
-        # Whole lots follow the strategy's fractional portfolio, so that is traded up to today, as in the backtest.
-        in_fractions = simulator.with_rules(lot=0)
+        # The account follows the strategy's fractional portfolio, so that is traded up to today, as in the backtest.
+        in_fractions = simulator.in_fractions
         decisions = in_fractions.run(strategy, in_fractions.start(first_day), day - first_day)
         fractional = deque(decisions, maxlen=1).pop().after.account
     state = State(simulator.start(day).day, start.first_day, account, fractional)
-    targets = simulator.limit(state, strategy(state))
+    targets = simulator.decide(state, strategy)
     return targets, simulator.orders(state, targets)

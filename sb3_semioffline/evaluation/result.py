@@ -95,7 +95,7 @@ class Backtest:
 
     @property
     def comparison(self) -> Comparison:
-        """The difference in Sharpe ratio from the benchmark, and its interval."""
+        """The difference from the benchmark, and its interval: in Sharpe ratio, or as the objective has it."""
         return self.assessment.comparison
 
     @property
@@ -131,7 +131,7 @@ class Backtest:
         if len(self.members.columns) > 1:
             sharpes = self.members.loc["sharpe"]
             each = ", ".join(f"{sharpe:.2f}" for sharpe in sharpes)
-            lines.insert(1, f"Each run alone has a Sharpe ratio of {each} (deviation {sharpes.std():.2f}).")
+            lines.append(f"Each run alone has a Sharpe ratio of {each} (deviation {sharpes.std():.2f}).")
         return lines
 
     def _remarks(self) -> list[str]:
@@ -158,8 +158,9 @@ class Backtest:
             "start": f"{self.agent.dates[0]:%Y-%m-%d}",
             "end": f"{self.agent.dates[-1]:%Y-%m-%d}",
             "in_sample_days": int(self.in_sample.sum()),
+            "benchmark": simulator.mandate.benchmark_name,
             "fill": simulator.fill_time,
-            "cost": simulator.rules.cost_rate,
+            "cost": simulator.mandate.cost_rate,
             "days_a_year": self.agent.days_a_year,
             "risk_free": self.assessment.risk_free,
         }

@@ -7,6 +7,7 @@ import pandas as pd
 
 from sb3_semioffline.common.agents import as_weights
 from sb3_semioffline.errors import UserError
+from sb3_semioffline.simulation.passive import has_filled
 from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
 
@@ -35,22 +36,9 @@ def in_turn(members: Sequence[Strategy], first_days: Sequence[int]) -> Strategy:
     return strategy
 
 
-def has_filled(simulator: Simulator, decided: int, today: int) -> bool:
-    """
-    Whether every asset has had a day on which its order could fill, since a decision.
-
-    Until then, a strategy that decides only now and then places its orders again.
-    """
-    market = simulator.market
-    placed = np.arange(decided, today)
-    filled = (market.tradable[placed] & market.tradable[placed + simulator.fill_delay]).any(0)
-    expected = market.active[decided] & market.active[today]
-    return bool((filled | ~expected).all())
-
-
 class WeightTable:
     """
-    Target weights by date and ticker. Each row is decided at the first close on or after its date.
+    Target weights by date and ticker. Each row is decided at the first decision on or after its date.
 
     Between rows the account holds. An empty cell is 0, and a row with only empty cells is no decision.
     """
@@ -71,7 +59,7 @@ class WeightTable:
         latest = int(self.decided.searchsorted(state.day, side="right")) - 1
         # A row from before the episode is traded on its first day.
         decided = max(self.decided[latest], int(state.first_day))
-        if latest < 0 or has_filled(self.simulator, decided, int(state.day)):
+        if latest < 0 or has_filled(self.simulator, state, decided):
             return state.steered.weights
         return self.weights[latest]
 

@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from sb3_semioffline.evaluation.metrics import Figures, performance
+from sb3_semioffline.evaluation.metrics import Figures, daily_rate, performance
 from sb3_semioffline.market.arrays import TINY
 from sb3_semioffline.simulation.account import Account
+from sb3_semioffline.simulation.costs import Impact
 from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
 N_WINDOWS = 10
@@ -30,10 +31,11 @@ class Track:
     Arrays with a row for each close, or for each step between two.
 
     :param account: After that day's fills; all in cash on the first day
-    :param steered: The account that the strategy saw, which with lots is one that trades fractions
-    :param targets: Decided at that close, the last one included
+    :param steered: The account that the strategy saw, which with lots or fees is one that has neither
+    :param targets: Decided at that close, the last one included; between decisions, the weights that are held
     :param orders: Placed at that close, in adjusted shares
     :param traded: What was filled of them, at ``price`` and for ``cost``
+    :param financing: The interest on cash, less borrow fees
     """
 
     simulator: Simulator
@@ -45,6 +47,7 @@ class Track:
     traded: np.ndarray
     price: np.ndarray
     cost: np.ndarray
+    financing: np.ndarray
 
     @classmethod
     def follow(cls, simulator: Simulator, strategy: Strategy, days: range) -> Self:
@@ -52,7 +55,7 @@ class Track:
         first = simulator.start(days.start)
         decisions = list(simulator.run(strategy, first, len(days) - 1))
         states = [first, *(decision.after for decision in decisions)]
-        last_targets = simulator.limit(states[-1], strategy(states[-1]))
+        last_targets = simulator.decide(states[-1], strategy)
         account = stack_accounts(state.account for state in states)
         return cls(
             simulator,
@@ -64,6 +67,7 @@ class Track:
             traded=np.stack([decision.settlement.traded for decision in decisions]),
             price=np.stack([decision.settlement.price for decision in decisions]),
             cost=np.stack([decision.settlement.cost for decision in decisions]),
+            financing=np.array([decision.settlement.financing for decision in decisions]),
         )
 
     def __repr__(self) -> str:
@@ -99,6 +103,19 @@ class Track:
         """Each step's costs, as a share of wealth."""
         return self._over_wealth(self.cost.sum(1))
 
+    @cached_property
+    def impact_shares(self) -> np.ndarray:
+        """The part of ``cost_shares`` that is market impact."""
+        strength = self.simulator.mandate.impact
+        if not strength:
+            return np.zeros_like(self.returns)
+        trades = self.simulator.broker.describe_trade(np.array(self.days[:-1]), self.price, self.traded)
+        return self._over_wealth(Impact(strength=strength)(trades).sum(1))
+
+    def cash_returns(self, risk_free: float = 0.0) -> np.ndarray:
+        """What cash earned in each step, or would have at the rate ``risk_free``."""
+        return self.simulator.broker.cash_returns[self.days[:-1]] + daily_rate(risk_free, self.days_a_year)
+
     def _over_wealth(self, amounts: np.ndarray) -> np.ndarray:
         return amounts / (self.wealth[:-1] + TINY)
 
@@ -108,14 +125,25 @@ class Track:
         first_days = np.full_like(rows, self.days.start)
         return State(first_days + rows, first_days, Account(cash[:, None], shares, wealth[:, None], weights))
 
+    def broken_limits(self) -> dict[str, pd.DatetimeIndex]:
+        """By the limit's name, the decisions whose targets break it."""
+        limits = self.simulator.limits
+        if limits.is_one_cap:
+            return {}
+        days = np.array(self.days)
+        is_due = self.simulator.schedule.is_due(days, days[0])
+        breaches = limits.breaches(days[is_due], self.steered.weights[is_due], self.targets[is_due])
+        return {name: self.dates[is_due][broken[:, 0]] for name, broken in breaches.items() if broken.any()}
+
     def figures(self, risk_free: float = 0.0) -> Figures:
         trading = {"turnover": float(self.turnover.mean()), "costs": float(self.cost.sum())}
-        return performance(self.returns, self.days_a_year, risk_free) | trading
+        return performance(self.returns, self.days_a_year, self.cash_returns(risk_free)) | trading
 
     def weight_table(self, weights: np.ndarray) -> pd.DataFrame:
         """Weights by date and ticker, with a last column for the cash that they leave."""
         table = pd.DataFrame(weights, self.dates, self.simulator.market.tickers)
-        cash = (1 - table.sum(axis=1)).clip(lower=0)
+        # Only on margin is negative cash more than a rounding error.
+        cash = (1 - table.sum(axis=1)).clip(lower=None if self.simulator.mandate.on_margin else 0)
         return pd.concat([table, cash.rename("cash")], axis=1)
 
     @cached_property
@@ -131,13 +159,13 @@ class Track:
         """Those shares as sales at the last price, whose cost is the loss."""
         days = np.array(self.days[1:])
         last_price = self.simulator.market.close[days]
-        loss = self.delisted_shares * last_price * (1 - self.simulator.recovery)
+        loss = self.delisted_shares * last_price * (1 - self.simulator.broker.recovery)
         return self._fills(days, -self.delisted_shares, last_price, loss)
 
     @cached_property
     def trades(self) -> pd.DataFrame:
         """``date,ticker,shares,price,cost`` for each fill and each write-off."""
-        fill_days = np.array(self.days[:-1]) + self.simulator.fill_delay
+        fill_days = np.array(self.days[:-1]) + self.simulator.broker.fill_delay
         fills = self._fills(fill_days, self.traded, self.price, self.cost)
         return pd.concat([fills, self.write_offs]).sort_values("date", kind="stable", ignore_index=True)
 
@@ -147,7 +175,7 @@ class Track:
         steps, assets = shares.nonzero()
         shares = shares[steps, assets]
         price = price[steps, assets]
-        if self.simulator.rules.lot:  # lots are counted at the source's own close
+        if self.simulator.mandate.lot:  # lots are counted at the source's own close
             unit = market.unit[self.days.start + steps, assets]
             shares = (shares / unit).round(SHARE_DECIMALS)
             price = price * unit
@@ -168,7 +196,12 @@ def paper_windows(simulator: Simulator, strategy: Strategy, days: range) -> Figu
         return None
     starts = np.linspace(days.start, days[-1] - WINDOW_DAYS, N_WINDOWS).astype(int)
     decisions = simulator.run(strategy, simulator.start(starts), WINDOW_DAYS)
-    returns = np.stack([decision.settlement.credit.sum(1) for decision in decisions], axis=1)
+    later_wealth = [decision.after.account.wealth for decision in decisions]
+    wealth = np.hstack([simulator.start(starts).account.wealth, *later_wealth])
+    returns = np.diff(wealth) / (wealth[:, :-1] + TINY)
+    cash_returns = simulator.broker.cash_returns[starts[:, None] + np.arange(WINDOW_DAYS)]
     days_a_year = simulator.market.days_a_year(days)
-    windows = pd.DataFrame([performance(window, days_a_year) for window in returns])
+    windows = pd.DataFrame(
+        [performance(own, days_a_year, cash) for own, cash in zip(returns, cash_returns, strict=True)]
+    )
     return {name: float(windows[name].mean()) for name in WINDOW_FIGURES}

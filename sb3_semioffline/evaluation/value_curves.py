@@ -37,11 +37,11 @@ def sampled_days(model: BaseAlgorithm, days: range) -> list[Day]:
     policy = model.policy
     buffer = model.replay_buffer
     simulator = buffer.simulator
-    n_steps = min(MAX_DAYS, len(days) - 1)
-    state = simulator.start(np.linspace(days.start, days[-1] - n_steps, N_ROLLOUTS).astype(int))
+    n_days = min(MAX_DAYS, len(days) - 1)
+    state = simulator.start(np.linspace(days.start, days[-1] - n_days, N_ROLLOUTS).astype(int))
 
     rollout = []
-    for _ in range(n_steps):
+    while simulator.schedule.next_day(state.day).max() <= days[-1]:
         observation = obs_as_tensor(simulator.observe(state), model.device)
         assert isinstance(observation, dict)
         inputs = policy.features_extractor.prepare(observation)
@@ -52,7 +52,7 @@ def sampled_days(model: BaseAlgorithm, days: range) -> list[Day]:
         bonus = -model.alpha * asset_mean(log_prob, present)
 
         after, settlement = simulator.step(state, as_action(action).double().cpu().numpy())
-        env_reward = simulator.reward(state.account, after.account)
+        env_reward = simulator.reward(state, after)
         reward = buffer.rewards_of(state.day, state.steered.weights, env_reward, settlement.credit)
         rollout.append(Day(value.mean().item(), float(reward.mean()), bonus.mean().item()))
         state = after

@@ -6,14 +6,18 @@ from typing import TypedDict
 
 import numpy as np
 
+from sb3_semioffline.evaluation.metrics import sharpe
 from sb3_semioffline.evaluation.statistics import (
-    MATERIAL,
     SIGNIFICANT,
     Comparison,
+    Measure,
     break_even_cost,
+    capacity,
     compare,
     deflated_excess_sharpe,
     deflated_sharpe,
+    measure_of,
+    risk_measures,
 )
 from sb3_semioffline.evaluation.track import Track
 from sb3_semioffline.market.arrays import TINY
@@ -23,9 +27,25 @@ from sb3_semioffline.simulation.simulator import BASIS_POINTS
 FINDINGS = {"better": "is better than", "worse": "is worse than", "cannot be told apart": "cannot be told apart from"}
 
 
-class Evidence(TypedDict):
-    sharpe_difference: float
+DIRECTIONS = {1: "higher", -1: "lower", 0: "cannot be told apart"}
+
+
+class RiskEvidence(TypedDict):
+    difference: float
     interval: tuple[float, float] | None
+    verdict: str
+
+
+class Evidence(TypedDict):
+    """``difference`` and ``interval`` are in the figure that ``tested`` names."""
+
+    tested: str
+    difference: float
+    interval: tuple[float, float] | None
+    sharpe_difference: float
+    volatility: RiskEvidence
+    drawdown: RiskEvidence
+    capacity: float | None
     saved_costs: float
     break_even_cost: float | None
     trials: int
@@ -41,7 +61,7 @@ class Verdict:
     :param in_sample: For each close, whether the agent trained or validated on it
     :param leaks: By name, the features that look ahead, and how that shows. Any of them voids the verdict
     :param trials: The number of runs that were tried on these prices
-    :param risk_free: A rate a year, for the Sharpe ratios
+    :param risk_free: A rate a year for the Sharpe ratios, where the mandate has no ``cash_rate``
     """
 
     agent: Track
@@ -62,8 +82,24 @@ class Verdict:
         return self.benchmark.returns + self.saved_costs
 
     @cached_property
+    def measure(self) -> Measure:
+        """What the verdict tests."""
+        return measure_of(self.agent.simulator.objective, self.agent.days_a_year)
+
+    @cached_property
+    def _comparisons(self) -> list[tuple[Measure, Comparison]]:
+        """That of the verdict, then those of risk."""
+        measures = [self.measure, *risk_measures(self.agent.days_a_year)]
+        found = compare(self.agent.returns, self.yardstick, self.agent.cash_returns(self.risk_free), measures)
+        return list(zip(measures, found, strict=True))
+
+    @property
     def comparison(self) -> Comparison:
-        return compare(self.agent.returns, self.yardstick, self.agent.days_a_year, self.risk_free)
+        return self._comparisons[0][1]
+
+    @property
+    def risks(self) -> dict[str, Comparison]:
+        return {measure.name: comparison for measure, comparison in self._comparisons[1:]}
 
     @property
     def word(self) -> str:
@@ -74,7 +110,10 @@ class Verdict:
     def sentence(self) -> str:
         if self.leaks:
             return f"The verdict is void: the agent reads {' and '.join(map(repr, self.leaks))}, which looks ahead."
-        finding = f"agent {FINDINGS[self.word]} equal weight after costs."
+        benchmark = self.agent.simulator.mandate.benchmark_name
+        finding = f"agent {FINDINGS[self.word]} {benchmark} after costs, by {self.measure.name}."
+        if risks := [f"{DIRECTIONS[risk.direction]} {name}" for name, risk in self.risks.items() if risk.direction]:
+            finding += f" It has {' and '.join(risks)}."
         if self.in_sample.all():
             return f"In-sample, which proves nothing, the {finding}"
         if self.in_sample.any():
@@ -87,17 +126,29 @@ class Verdict:
         daily_gain = np.log((agent.wealth[-1] + TINY) / (self.benchmark.wealth[-1] + TINY)) / len(agent.returns)
         extra_turnover = agent.turnover.mean() - self.benchmark.turnover.mean()
         excess = deflated_excess_sharpe(agent.returns, self.yardstick, agent.days_a_year, self.trials)
+        extra_impact = agent.impact_shares.mean() - self.benchmark.impact_shares.mean()
+        cash = agent.cash_returns(self.risk_free)
+        own_sharpe, other_sharpe = (sharpe(one - cash, agent.days_a_year) for one in (agent.returns, self.yardstick))
         return {
-            "sharpe_difference": self.comparison.difference,
+            "tested": self.measure.name,
+            "difference": self.comparison.difference,
             "interval": self.comparison.interval,
+            "sharpe_difference": own_sharpe - other_sharpe,
+            "volatility": self._risk_evidence("volatility"),
+            "drawdown": self._risk_evidence("drawdown"),
+            "capacity": capacity(float(daily_gain), float(extra_impact), agent.simulator.mandate.cash),
             "saved_costs": float(self.saved_costs.mean() * agent.days_a_year),
             "break_even_cost": break_even_cost(
-                float(daily_gain), float(extra_turnover), agent.simulator.rules.cost_rate
+                float(daily_gain), float(extra_turnover), agent.simulator.mandate.cost_rate
             ),
             "trials": self.trials,
-            "deflated_sharpe": None if self.leaks else deflated_sharpe(agent.returns, self.trials),
+            "deflated_sharpe": None if self.leaks else deflated_sharpe(agent.returns - cash, self.trials),
             "deflated_excess_sharpe": None if self.leaks else excess,
         }
+
+    def _risk_evidence(self, name: str) -> RiskEvidence:
+        risk = self.risks[name]
+        return {"difference": risk.difference, "interval": risk.interval, "verdict": DIRECTIONS[risk.direction]}
 
     def findings(self) -> list[str]:
         """The evidence in words."""
@@ -105,17 +156,20 @@ class Verdict:
             return [f"The feature {name!r} looks ahead: {trace}." for name, trace in self.leaks.items()]
         if np.array_equal(self.agent.wealth, self.benchmark.wealth):
             return ["The agent holds the benchmark, so their difference is exactly 0."]
-        return [self._describe_difference(), self._describe_costs(), *self._describe_significance()]
+        differences = [_describe_difference(*pair) for pair in self._comparisons]
+        return [*differences, self._describe_costs(), *self._describe_capacity(), *self._describe_significance()]
 
-    def _describe_difference(self) -> str:
-        difference = self.comparison.difference
-        interval = self.comparison.interval
-        remarks = (
-            f"95% interval {interval[0]:+.2f} to {interval[1]:+.2f}" if interval else "too few days for an interval"
-        )
-        if abs(difference) < MATERIAL:
-            remarks += f"; under {MATERIAL} does not count"
-        return f"Sharpe ratio against the benchmark: {difference:+.2f} ({remarks})."
+    def _describe_capacity(self) -> list[str]:
+        capital = self.evidence["capacity"]
+        if not self.agent.simulator.mandate.impact:
+            return []
+        if capital is None:
+            return [
+                "Its trades have no more market impact than the benchmark's, so more capital would not hurt it more."
+            ]
+        if capital > 0:
+            return [f"Market impact would use up its return over the benchmark at a capital of {capital:,.0f}."]
+        return ["It would not earn more than the benchmark at any capital."]
 
     def _describe_costs(self) -> str:
         break_even = self.evidence["break_even_cost"]
@@ -135,3 +189,15 @@ class Verdict:
             f"Deflated Sharpe ratio of the return over the benchmark, counting {runs} tried: {probability:.2f} "
             f"({SIGNIFICANT} is significant)."
         ]
+
+
+def _describe_difference(measure: Measure, comparison: Comparison) -> str:
+    style = measure.style
+    remarks = "too few days for an interval"
+    if comparison.interval:
+        low, high = comparison.interval
+        remarks = f"95% interval {low:{style}} to {high:{style}}"
+    if abs(comparison.difference) < measure.material:
+        remarks += f"; under {measure.material:{style.removeprefix('+')}} does not count"
+    name = measure.name[0].upper() + measure.name[1:]
+    return f"{name} against the benchmark: {comparison.difference:{style}} ({remarks})."

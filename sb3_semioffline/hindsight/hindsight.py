@@ -1,7 +1,8 @@
 """Gradient ascent on net return, backpropagated through the account."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch as th
 from pydantic import Field
@@ -15,14 +16,35 @@ from sb3_semioffline.common.market_algorithm import MarketAlgorithm, Update
 from sb3_semioffline.common.portfolio_algorithm import EnvArgument, LearningRate
 from sb3_semioffline.common.state_learners import active_learners, elbo_loss
 from sb3_semioffline.errors import UserError
+from sb3_semioffline.market.arrays import TINY, total
 from sb3_semioffline.settings import Count, NonNegative, Whole, checked
 from sb3_semioffline.simulation.account import Account
+from sb3_semioffline.simulation.objectives import Backdrop, Objective
 from sb3_semioffline.simulation.portfolio_simulator import N_SHARED, PortfolioSimulator
 from sb3_semioffline.simulation.simulator import State
 
 LEARNER_ASSETS = 16  # the state learners' own losses are taken on this many, drawn for each update
 BETA = 0.01
+# The default horizon is this many days, or this many decisions if they take longer.
+HORIZON_DAYS = 32
+HORIZON_DECISIONS = 3
 PERCENT = 100  # in percent, the utility's gradient is of the size that `max_grad_norm` expects
+
+
+class Outcome(NamedTuple):
+    """
+    What some accounts made. Each tensor is days x accounts.
+
+    :param returns: Each day's return on wealth, after costs
+    :param benchmark_returns: The benchmark's on the same days, before costs
+    :param backdrop: The return of cash, and the benchmark's usual volatility
+    :param objective: The mandate's
+    """
+
+    returns: th.Tensor
+    benchmark_returns: th.Tensor
+    backdrop: Backdrop[th.Tensor]
+    objective: Objective
 
 
 class HindsightPolicy(AssetPolicy):
@@ -50,13 +72,13 @@ class Hindsight(MarketAlgorithm):
 
     Each update carries ``batch_size`` accounts through the next ``horizon`` training days, with the env's
     own fills and costs, and ascends the ``utility`` of their returns. A timestep is one account's day. Lots have
-    no gradient, so training trades fractions.
+    no gradient, so training trades fractions, and fixed fees and the least trade set in gradually.
 
     :param policy: ``MultiInputPolicy``; ``policy_kwargs`` takes ``AssetPolicy``'s settings
     :param env: A portfolio env with ``weights`` actions
     :param batch_size: The number of accounts
-    :param horizon: The days that a gradient flows back through
-    :param risk_aversion: The price of straying from equal weights
+    :param horizon: The days that a gradient flows back through; by default 32, or three decisions if that is more
+    :param risk_aversion: The price of straying from the benchmark; by default the objective's
     :param shrinkage: A daily charge on the squared action, which keeps its entries from drifting
     :param beta: The weight of the state learners' KL terms, where they are used
     """
@@ -71,8 +93,8 @@ class Hindsight(MarketAlgorithm):
         env: EnvArgument,
         learning_rate: LearningRate = 3e-3,
         batch_size: Count = 16,
-        horizon: Annotated[Whole, Field(ge=2)] = 32,
-        risk_aversion: NonNegative = 40.0,
+        horizon: Annotated[Whole, Field(ge=2)] | None = None,
+        risk_aversion: NonNegative | None = None,
         shrinkage: NonNegative = 1e-4,
         beta: NonNegative = BETA,
         **kwargs: Any,
@@ -84,16 +106,12 @@ class Hindsight(MarketAlgorithm):
         self.beta = beta
         super().__init__(policy, env, learning_rate, **kwargs)
 
-    def utility(self, returns: th.Tensor, benchmark_returns: th.Tensor) -> th.Tensor:
-        """
-        What training maximises. Override it for an objective of your own.
-
-        :param returns: Days x accounts: each day's return on wealth, after costs
-        :param benchmark_returns: Those of equal weights on the same days, before costs
-        :return: One number, on the scale of a day's return
-        """
-        excess = returns - benchmark_returns
-        return excess.mean() - 0.5 * self.risk_aversion * excess.square().mean()
+    def utility(self, outcome: Outcome) -> th.Tensor:
+        """What training maximises, on the scale of a day's return: the objective, less a charge for straying."""
+        objective = outcome.objective
+        risk_aversion = objective.risk_aversion if self.risk_aversion is None else self.risk_aversion
+        excess = outcome.returns - outcome.benchmark_returns
+        return objective.utility(outcome.returns, outcome.backdrop) - 0.5 * risk_aversion * excess.square().mean()
 
     def updates(self) -> Iterator[Update]:
         simulator, span = training_market(self.env, type(self).__name__)
@@ -102,7 +120,8 @@ class Hindsight(MarketAlgorithm):
         if active_learners(self.policy.features_extractor) is None:
             self.warn_if_unused({"beta": BETA})
         differentiable = simulator.differentiable(self.device)
-        horizon = min(self.horizon, len(span) // 2)
+        horizon = self.horizon or max(HORIZON_DAYS, HORIZON_DECISIONS * simulator.schedule.usual_bars)
+        horizon = min(horizon, len(span) // 2)
 
         def start_before(day: int) -> State[th.Tensor]:
             return differentiable.start(th.randint(span.start, day, (self.batch_size,), device=self.device))
@@ -112,8 +131,8 @@ class Hindsight(MarketAlgorithm):
             state, update = self.rollout(differentiable, state, horizon)
             yield update
             # An account near the span's end starts over, on a day that varies where gradients are cut off.
-            is_over = state.day + horizon >= span.stop
-            state = carry_on(state, is_over, fresh=start_before(span.start + horizon))
+            is_over = (state.day + horizon >= span.stop) | (state.account.wealth[:, 0] <= 0)
+            state = start_before(span.start + horizon).where(is_over, carry_on(state, simulator.mandate.cash))
 
     def rollout(
         self, simulator: PortfolioSimulator[th.Tensor], state: State[th.Tensor], horizon: int
@@ -128,21 +147,19 @@ class Hindsight(MarketAlgorithm):
 
         wealth_by_day = [state.account.wealth]
         for action in actions.double():
-            state, _ = simulator.step(state, action)
+            state = simulator.act_for_a_bar(state, action)
             wealth_by_day.append(state.account.wealth)
         wealth = th.stack(wealth_by_day).squeeze(-1)
-        returns = wealth[1:] / wealth[:-1] - 1
-        _, equal_weight_gains = market.equal_weights(days)
-        benchmark_returns = equal_weight_gains.sum(-1)
+        outcome = outcome_of(simulator, days, wealth)
 
         scores = actions[..., :-N_SHARED]
         reserve_and_pace = actions[..., -N_SHARED:]
         action_size = scores.square().mean() + reserve_and_pace.square().mean()
-        objective = self.utility(returns, benchmark_returns) - self.shrinkage * action_size
+        objective = self.utility(outcome) - self.shrinkage * action_size
 
         learner_losses = self._learner_losses(observation, market.indicators, all_days)
         loss = elbo_loss(learner_losses, self.beta) - PERCENT * objective
-        figures = learner_losses | {"excess_return": (returns - benchmark_returns).mean()}
+        figures = learner_losses | {"excess_return": (outcome.returns - outcome.benchmark_returns).mean()}
         return state, Update(loss, len(all_days), figures)
 
     def _learner_losses(self, observation: Observation, indicators: th.Tensor, days: th.Tensor) -> dict[str, th.Tensor]:
@@ -155,9 +172,21 @@ class Hindsight(MarketAlgorithm):
         return learners.losses(learners.encode(inputs), inputs, tomorrow)
 
 
-def carry_on(state: State[th.Tensor], is_over: th.Tensor, fresh: State[th.Tensor]) -> State[th.Tensor]:
-    """The same accounts without their gradients, and ``fresh`` ones in place of those that are over."""
-    pairs = zip(fresh.account, state.account, strict=True)
-    account = Account(*(th.where(is_over[:, None], new, old).detach() for new, old in pairs))
-    day = th.where(is_over, fresh.day, state.day)
-    return State(day=day, first_day=day, account=account)
+def outcome_of(simulator: PortfolioSimulator[th.Tensor], days: th.Tensor, wealth: th.Tensor) -> Outcome:
+    """:param wealth: At the close of each of the ``days``, and at the one after"""
+    # An account that is wiped out has no wealth to divide by, and its later returns are 0.
+    returns = wealth.diff(dim=0) / (wealth[:-1] + (wealth[:-1] <= 0))
+    cash, volatility = simulator.backdrop(days, days + 1)
+    close = simulator.market.close
+    weights = simulator.benchmark_weights(days)
+    benchmark_returns = total(weights * (close[days + 1] / close[days] - 1)) + (1 - total(weights)) * cash
+    backdrop = Backdrop(cash if isinstance(cash, float) else cash[..., 0], volatility[..., 0])
+    return Outcome(returns, benchmark_returns[..., 0], backdrop, simulator.objective)
+
+
+def carry_on(state: State[th.Tensor], wealth: float) -> State[th.Tensor]:
+    """The same portfolios without their gradients, at their starting size, for which fees and impact are meant."""
+    account = Account(*(values.detach() for values in state.account))
+    scale = wealth / (account.wealth + TINY)
+    resized = Account(account.cash * scale, account.shares * scale, account.wealth * scale, account.weights)
+    return replace(state, account=resized)

@@ -56,12 +56,28 @@ def worth(shares: Array, prices: Array) -> Array:
     """What the shares come to at these prices."""
     if shares.ndim == 1:
         return shares.dot(prices)
-    return namespace(shares).vecdot(shares, prices)[..., None]
+    return np.vecdot(shares, prices)[..., None] if isinstance(shares, np.ndarray) else total(shares * prices)
 
 
 def entry(values: Array, index: int) -> Array:
     """One entry of each account's row, shaped as its cash is."""
     return values[index] if values.ndim == 1 else values[..., index, None]
+
+
+def on_day(values: Array, day: Array) -> Array:
+    """From one number a day: each account's, shaped as its cash is."""
+    return values[day] if isinstance(day, (int, np.integer)) else values[day][..., None]
+
+
+def like(reference: Array, values: np.ndarray) -> Array:
+    """NumPy's ``values`` in the library, and on the device, of ``reference``."""
+    if isinstance(reference, np.ndarray):
+        return np.ascontiguousarray(values)
+    return namespace(reference).asarray(values.copy(), device=reference.device)
+
+
+def as_numpy(values: Array) -> np.ndarray:
+    return values if isinstance(values, np.ndarray) else values.cpu().numpy()
 
 
 def rows(array: Array, day: Array) -> Array:

@@ -10,21 +10,23 @@ from sb3_semioffline.market.calendar import YEAR
 N_FACTORS = 8
 
 
-def fit_factors(window: np.ndarray) -> np.ndarray:
+def fit_factors(window: np.ndarray, members: np.ndarray | None = None) -> np.ndarray:
     """
     Assets x 9: the loadings on the eight leading principal components, then each asset's own variance.
 
     :param window: Days x assets of returns
+    :param members: The assets that the components are made of; by default all. Others only get loadings on them
     """
     n_days, n_assets = window.shape
     # Scaled so that `centred.T @ centred` is the annualised covariance.
     centred = (window - window.mean(0)) * (YEAR / max(n_days - 1, 1)) ** 0.5
     # Decomposing the smaller of the two Gram matrices keeps the cost linear in assets.
-    if n_assets <= n_days:
+    fitted = centred if members is None else centred[:, members]
+    if members is None and n_assets <= n_days:
         variances, directions = np.linalg.eigh(centred.T @ centred)
         loadings = _leading(directions * np.sqrt(variances.clip(0)))
     else:
-        loadings = centred.T @ _leading(np.linalg.eigh(centred @ centred.T).eigenvectors)
+        loadings = centred.T @ _leading(np.linalg.eigh(fitted @ fitted.T).eigenvectors)
     # A component's sign is arbitrary. Choosing it by the loadings' skew does not depend on the tickers' order.
     signs = np.where((loadings**3).sum(0) < 0, -1, 1)
 
@@ -39,10 +41,15 @@ def _leading(components: np.ndarray) -> np.ndarray:
     return components[:, ::-1][:, :N_FACTORS]
 
 
-def monthly_factors(returns: np.ndarray, dates: pd.DatetimeIndex) -> tuple[np.ndarray, np.ndarray]:
+def monthly_factors(
+    returns: np.ndarray, dates: pd.DatetimeIndex, members: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Factors fitted at each month's first close, and for each day the number of the fit that it sees."""
     _, first_days, month = np.unique(dates.to_numpy("datetime64[M]"), return_index=True, return_inverse=True)
-    fits = [fit_factors(returns[max(day + 1 - YEAR, 0) : day + 1]) for day in first_days]
+    fits = [
+        fit_factors(returns[max(day + 1 - YEAR, 0) : day + 1], None if members is None else members[day])
+        for day in first_days
+    ]
     return np.array(fits, dtype=np.float32), month
 
 

@@ -28,7 +28,9 @@ def change_future(prices: Prices, day: int, seed: int = 0) -> Prices:
     factor = np.ones(prices.close.shape)
     factor[day + 1 :] = np.exp(rng.normal(0, OTHER_HISTORY_NOISE, factor[day + 1 :].shape))
     changed = prices.map(lambda table: table * factor)
-    return replace(changed, index=None if prices.index is None else prices.index * factor[:, 0])
+    index = None if prices.index is None else prices.index * factor[:, 0]
+    cash_rate = None if prices.cash_rate is None else prices.cash_rate * factor[:, 0]
+    return replace(changed, index=index, cash_rate=cash_rate, members=prices.members)
 
 
 def evaluate(name: str, feature: Feature, prices: Prices) -> pd.DataFrame:

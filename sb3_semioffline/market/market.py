@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Generic, Literal
 from weakref import WeakValueDictionary
 
@@ -11,7 +12,7 @@ import pandas as pd
 
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.errors import check_choice
-from sb3_semioffline.market.arrays import Array, rows
+from sb3_semioffline.market.arrays import TINY, Array, namespace, rows, total
 from sb3_semioffline.market.calendar import rows_a_year
 from sb3_semioffline.market.covariance import full_covariance, monthly_factors
 from sb3_semioffline.market.indicators import INDICATORS, Bars, standardise
@@ -36,7 +37,8 @@ class Market(Generic[Array]):
     :param open: Adjusted opens, and the close where there is no usable open
     :param unit: Adjusted shares per share at the source's own close
     :param tradable: Whether the asset has a price and traded freely
-    :param active: Whether it was tradable within ten days, and so keeps its place in a portfolio
+    :param unfrozen: Whether it was tradable within ten days, so that a holiday does not take it out of a portfolio
+    :param active: Whether it is unfrozen and a member, and so may be held
     :param delisted: 1 on the day that an asset whose prices have ended becomes cash; None if none does
     :param delisting_loss: For each asset, the share of its last price that is lost then, by default
     :param returns: Daily returns, with gaps filled from the index
@@ -51,6 +53,7 @@ class Market(Generic[Array]):
     open: Array
     unit: Array
     tradable: Array
+    unfrozen: Array
     active: Array
     delisted: Array | None
     delisting_loss: Array
@@ -71,16 +74,38 @@ class Market(Generic[Array]):
     def tickers(self) -> list[str]:
         return self.prices.tickers
 
+    @cached_property
+    def digest(self) -> str:
+        """That of its prices."""
+        return self.prices.digest()
+
     def days_a_year(self, days: range) -> float:
         """The number of rows in a year, counted over these days."""
         return rows_a_year(self.dates, days)
 
-    def equal_weights(self, day: Array) -> tuple[Array, Array]:
-        """For a batch of days: equal weights in the active assets, and each one's gain by the next close."""
-        active = self.active[day]
-        weights = active / active.sum(-1)[..., None].clip(min=1)
-        returns = self.close[day + 1] / self.close[day] - 1
-        return weights, weights * returns
+    def equal_weights(self, day: Array) -> Array:
+        """Equal weights in the active assets."""
+        xp = namespace(self.close)
+        active = xp.astype(self.active[day], xp.float64)
+        return active / (total(active) + TINY)
+
+    def variances(self, day: Array) -> Array:
+        """Each asset's variance a year, as the factors forecast it."""
+        factors = self._exact_factors(day)
+        return (factors[..., :-1] ** 2).sum(-1) + factors[..., -1]
+
+    def covariance_of(self, day: Array, weights: Array, other_weights: Array) -> Array:
+        """The covariance a year of two portfolios' returns, as the factors forecast it."""
+        factors = self._exact_factors(day)
+        loadings = factors[..., :-1]
+        exposure = (weights[..., None] * loadings).sum(-2)
+        other_exposure = (other_weights[..., None] * loadings).sum(-2)
+        return total(exposure * other_exposure) + total(weights * other_weights * factors[..., -1])
+
+    def _exact_factors(self, day: Array) -> Array:
+        """In the account's precision."""
+        xp = namespace(self.close)
+        return xp.astype(self.factors[self.month[day]], xp.float64)
 
     def observe(self, day: Array, covariance: Covariance) -> dict[str, Array]:
         """The market's part of the observation on each ``day``."""
@@ -164,10 +189,18 @@ def _compute_market(prices: Prices, indicators: Sequence[str]) -> Market:
     close = quoted.close.ffill().fillna(1.0)
     opens = close if quoted.open is None else quoted.open.where(quoted.close.notna()).fillna(close)
     tradable = tradable_days(quoted).to_numpy()
-    active = happened_recently(tradable)
+    unfrozen = np.ascontiguousarray(happened_recently(tradable))
+    features = list(prices.extras.values())
+    members = None
+    active = unfrozen
+    if prices.members is not None:
+        # Other assets are often in a file only because they joined later, so nothing is fitted on them.
+        members = (prices.members > 0).to_numpy()
+        features = [feature.where(members) for feature in features]
+        active = unfrozen & members
     bars = fill_gaps(quoted)
     returns = (bars.close / bars.close.shift() - 1).fillna(0).to_numpy()
-    factors, month = monthly_factors(returns, prices.dates)
+    factors, month = monthly_factors(returns, prices.dates, members)
     # Rows are read a day at a time, so each is made contiguous.
     market = Market(
         prices=prices,
@@ -176,11 +209,12 @@ def _compute_market(prices: Prices, indicators: Sequence[str]) -> Market:
         open=np.ascontiguousarray(opens),
         unit=np.ascontiguousarray((quoted.raw_close / quoted.close).ffill().fillna(1.0)),
         tradable=np.ascontiguousarray(tradable),
+        unfrozen=unfrozen,
         active=np.ascontiguousarray(active),
         delisted=delistings.days if delistings.days.any() else None,
         delisting_loss=delistings.losses,
         returns=np.ascontiguousarray(returns, dtype=np.float32),
-        indicators=stack_inputs(bars, active, indicators, list(prices.extras.values())),
+        indicators=stack_inputs(bars, active, indicators, features),
         factors=factors,
         month=month,
     )

@@ -21,6 +21,13 @@ def round_down(shares: np.ndarray, lot: np.ndarray) -> np.ndarray:
     return np.floor(shares / lot + SLACK) * lot
 
 
+def nearest_lots(wanted: np.ndarray, held: np.ndarray, lot: np.ndarray) -> np.ndarray:
+    """For an account that needs no cash: each order to the nearest lot. None is rounded past closing a position."""
+    orders = np.round(wanted / lot) * lot
+    overshoots = (held != 0) & ((held + orders) * (held + wanted) <= 0) & (held * (held + wanted) >= 0)
+    return np.where(overshoots, -held, orders)
+
+
 def round_to_lots(
     wanted: np.ndarray,
     held: np.ndarray,

@@ -6,10 +6,12 @@ from sb3_semioffline.market.arrays import TINY, positive, total
 from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
 from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
+MOST_ATTEMPTS = 30  # to place an order that keeps lapsing
+
 
 def passive_simulator(simulator: Simulator) -> PortfolioSimulator:
-    """The agent's market and rules, for a strategy that thinks in weights whatever the agent's actions are."""
-    return PortfolioSimulator(simulator.market, simulator.rules)
+    """The agent's market and mandate, for a strategy that thinks in weights whatever the agent's actions are."""
+    return PortfolioSimulator(simulator.market, simulator.mandate)
 
 
 def spread(simulator: Simulator, state: State, scores: np.ndarray) -> np.ndarray:
@@ -19,8 +21,8 @@ def spread(simulator: Simulator, state: State, scores: np.ndarray) -> np.ndarray
     What an asset would get above ``max_weight`` goes to the others: first to those with a score, then to the rest.
     """
     active = simulator.market.active[state.day]
-    cap = simulator.rules.max_weight
-    frozen = state.steered.weights * ~active
+    cap = simulator.limits.highest
+    frozen = state.steered.weights * ~simulator.market.unfrozen[state.day]
     weights = np.zeros_like(frozen)
     left = positive(1 - total(frozen))
     # Each round caps at least one more asset, or ends.
@@ -36,19 +38,39 @@ def spread(simulator: Simulator, state: State, scores: np.ndarray) -> np.ndarray
 
 
 def hold(simulator: Simulator, state: State) -> np.ndarray:
-    """No trade, unless a holding has grown past ``max_weight``. What it must shed then stays invested."""
+    """No trade, unless a holding has grown past ``max_weight`` or is no member any more. Its money stays invested."""
     weights = state.steered.weights
-    return spread(simulator, state, weights) if weights.max() > simulator.rules.max_weight else weights
+    if simulator.limits.are_none or weights.min() < 0:  # `spread` makes long portfolios
+        return weights
+    may_hold = simulator.limits.highest * simulator.market.active[state.day]
+    must_shed = (weights > may_hold) & simulator.market.unfrozen[state.day]
+    return spread(simulator, state, weights) if must_shed.any() else weights
+
+
+def has_filled(simulator: Simulator, state: State, decided: int) -> bool:
+    """
+    Whether every asset has had a day on which its order could fill, since the close of ``decided``.
+
+    Until then, a strategy that decides only now and then places its orders again.
+    """
+    market = simulator.market
+    days = np.arange(decided, int(state.day))
+    placed = days[simulator.schedule.is_due(days, state.first_day)]
+    if len(placed) >= MOST_ATTEMPTS:
+        return True
+    filled = (market.tradable[placed] & market.tradable[placed + simulator.broker.fill_delay]).any(0)
+    expected = market.active[decided] & market.active[state.day]
+    return bool(len(placed) and (filled | ~expected).all())
 
 
 def benchmark(simulator: PortfolioSimulator) -> Strategy:
-    """The zero action: equal weights, bought at once and then restored by an eighth a day."""
+    """The zero action: the benchmark's weights, bought at once and then restored by an eighth a day."""
     zeros = np.zeros(simulator.action_space.shape)
     return lambda state: simulator.targets(state, zeros)
 
 
 def equal_weight(simulator: Simulator) -> Strategy:
-    """Equal weights, restored in full every day."""
+    """Equal weights, restored in full at every decision."""
     return lambda state: spread(simulator, state, np.ones_like(state.steered.weights))
 
 
@@ -59,7 +81,9 @@ def buy_and_hold(simulator: Simulator) -> Strategy:
         account = state.steered
         # An asset that has no shares because it was delisted is no longer active.
         unbought = simulator.market.active[state.first_day] & simulator.market.active[state.day] & (account.shares == 0)
-        if not unbought.any():
+        # Under other limits than a cap, some assets are never bought.
+        is_done = not simulator.limits.is_one_cap and has_filled(simulator, state, int(state.first_day))
+        if is_done or not unbought.any():
             return hold(simulator, state)
         cash = positive(1 - total(account.weights))
         return account.weights + unbought * cash / unbought.sum()

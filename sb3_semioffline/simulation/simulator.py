@@ -1,27 +1,31 @@
-"""One day of trading as pure functions: observe, choose targets, place orders, fill them."""
+"""Trading as pure functions: observe, choose targets, place orders, fill them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Generic, NamedTuple, Self, cast
+from typing import Any, ClassVar, Generic, NamedTuple, Self, cast
 
 import numpy as np
 from gymnasium import spaces
 
-from sb3_semioffline.market.arrays import Array, namespace, total
+from sb3_semioffline.market.arrays import TINY, Array, namespace, on_day, total
 from sb3_semioffline.market.market import Market
 from sb3_semioffline.settings import Positive, Settings
-from sb3_semioffline.simulation.account import Account, Quotes, Settlement, affordable, mark, settle
-from sb3_semioffline.simulation.lots import is_worth_trading, round_to_lots
-from sb3_semioffline.simulation.rules import Rules
+from sb3_semioffline.simulation.account import Account, Settlement, mark
+from sb3_semioffline.simulation.benchmark import Benchmark
+from sb3_semioffline.simulation.broker import Broker
+from sb3_semioffline.simulation.coarse_orders import CoarseOrders
+from sb3_semioffline.simulation.limits import Limits
+from sb3_semioffline.simulation.mandate import Mandate
+from sb3_semioffline.simulation.objectives import Backdrop, Objective, make_objective
+from sb3_semioffline.simulation.schedule import Schedule
 
 Observation = np.ndarray | dict[str, np.ndarray]
 
-# Orders are sized on this much of the wealth, so that a target of zero sells the last trace of a holding.
-# Sales stop at what is held.
-JUST_OVER_ALL = 1 + 1e-15
 BASIS_POINTS = 10_000
+# An account close to being wiped out can have any weights. It observes them clipped to this.
+WEIGHT_LIMIT = 100.0
 
 
 @dataclass(slots=True)  # never changed, but not frozen: that would slow each step by a tenth
@@ -30,8 +34,8 @@ class State(Generic[Array]):
     An account at the close of ``day``, in an episode that began on ``first_day``.
 
     :param day: A row of the market: a whole number for one account, and an array of them for a batch
-    :param fractional: A day's small changes of weight would all round to no lot at all. So with lots, a
-        strategy steers this second account, which trades fractions, and ``account`` follows it
+    :param fractional: A day's small changes of weight would each be less than a lot, or not worth a fee. So
+        with those, a strategy steers this second account, which has neither, and ``account`` follows it
     """
 
     day: Array
@@ -65,6 +69,20 @@ class State(Generic[Array]):
         fractional = None if self.fractional is None else pick(self.fractional)
         return State(self.day[rows], self.first_day[rows], pick(self.account), fractional)
 
+    def where(self, mask: Array, other: "State[Array]") -> "State[Array]":
+        """A batch with this one's accounts where ``mask`` is true, and the other's elsewhere."""
+        xp = namespace(self.account.shares)
+
+        def pick(own: Account[Array], others: Account[Array]) -> Account[Array]:
+            return Account(*(xp.where(mask[:, None], *pair) for pair in zip(own, others, strict=True)))
+
+        fractional = None
+        if self.fractional is not None and other.fractional is not None:
+            fractional = pick(self.fractional, other.fractional)
+        day = xp.where(mask, self.day, other.day)
+        first_day = xp.where(mask, self.first_day, other.first_day)
+        return State(day, first_day, pick(self.account, other.account), fractional)
+
 
 # A function from a state to the weights that it wants.
 Strategy = Callable[[State], np.ndarray]
@@ -88,21 +106,54 @@ class SimulatorSettings(Settings):
 @dataclass(frozen=True, eq=False)
 class Simulator(ABC, Generic[Array]):
     """
-    A market and the rules of trading it. Subclasses say what an agent sees, does and earns.
+    A market and a mandate. Subclasses say what an agent sees and does.
 
     Observations, targets and orders read no row after the state's day, so no decision can depend on the future.
-    Only ``fill`` does: the next prices, and what a delisting pays.
+    Only fills and rewards do.
 
-    An asset is *tradable* on a day when it has a price and traded freely; only then do its orders fill. It stays
-    *active* for ten days more, so that a holiday does not take it out of a portfolio. A holding that is not active
-    is *frozen*: its target is its present weight.
+    An asset is *tradable* on a day when it has a price and traded freely; only then do its orders fill. After ten
+    days without that it is *frozen*: its target is its present weight. One that is not frozen, and is a member if the
+    mandate lists them, is *active*, and may be bought.
+
+    :param smooth: Whether it is made for gradients; see ``Broker``
+    :cvar mandate_defaults: Where this way of trading differs from ``Mandate``'s own defaults
     """
 
     settings_class: ClassVar[type[SimulatorSettings]]
+    mandate_defaults: ClassVar[dict[str, Any]] = {}
 
     market: Market[Array]
-    rules: Rules
+    mandate: Mandate
     settings: SimulatorSettings
+    smooth: bool = False
+
+    def __post_init__(self) -> None:
+        if self.smooth:  # it is made from one that has been checked
+            return
+        self.broker.check()
+        _ = self.objective  # a function that cannot serve is refused now, and not at the first step
+        if not self.limits.are_none or self.benchmark.fixed_weights is not None:
+            self.limits.check(self.benchmark.fixed_weights)  # type: ignore[misc, arg-type]
+
+    @cached_property
+    def objective(self) -> Objective:
+        return make_objective(self.mandate.objective)
+
+    @cached_property
+    def benchmark(self) -> Benchmark[Array]:
+        return Benchmark(self.market, self.mandate)
+
+    @cached_property
+    def schedule(self) -> Schedule[Array]:
+        return Schedule(self.market, self.mandate.rebalance)
+
+    @cached_property
+    def limits(self) -> Limits[Array]:
+        return Limits(self.market, self.mandate)
+
+    @cached_property
+    def broker(self) -> Broker[Array]:
+        return Broker(self.market, self.mandate, self.smooth)
 
     @property
     @abstractmethod
@@ -117,154 +168,163 @@ class Simulator(ABC, Generic[Array]):
 
     @abstractmethod
     def targets(self, state: State[Array], action: Array) -> Array:
-        """The weights that an action asks for. They leave frozen holdings as they are."""
-
-    @abstractmethod
-    def reward(self, before: Account[Array], after: Account[Array]) -> Array: ...
+        """The weights that an action asks for, before the limits. They leave frozen holdings as they are."""
 
     @property
     def zero_is_benchmark(self) -> bool:
         """Whether actions are tilts of the benchmark, so that the zero action holds it."""
         return False
 
-    @property
+    @cached_property
     def steers_fractions(self) -> bool:
-        """Whether states have a ``fractional`` account. Only small tilts need one: other actions order whole lots."""
-        return self.rules.lot > 0 and self.zero_is_benchmark
+        """Whether states have a ``fractional`` account. Only small tilts need one: other actions are large steps."""
+        return self.broker.trades_coarsely and self.zero_is_benchmark
+
+    @cached_property
+    def in_fractions(self) -> Self:
+        """The simulator of the ``fractional`` account."""
+        return self.with_mandate(lot=0, fixed_fee=0, min_trade=0)
 
     @property
     def fill_time(self) -> str:
         """When orders fill on this market, in words."""
         opens = self.market.prices.open
-        if self.rules.fill == "next_open" and (opens is None or opens.isna().all(axis=None)):
+        if self.mandate.fill == "next_open" and (opens is None or opens.isna().all(axis=None)):
             return "next close"
-        return self.rules.fill.replace("_", " ")
+        return self.mandate.fill.replace("_", " ")
 
     @property
     def terms(self) -> str:
         """The fill time and the costs, which every result states."""
-        return f"fills at the {self.fill_time}, {self.rules.cost_rate * BASIS_POINTS:g} bp a trade"
+        mandate = self.mandate
+        terms = [f"fills at the {self.fill_time}", f"{mandate.cost_rate * BASIS_POINTS:g} bp a trade"]
+        if mandate.fixed_fee:
+            terms.append(f"a fee of {mandate.fixed_fee:g}")
+        if mandate.impact:
+            terms.append(f"impact {mandate.impact:g}")
+        terms += [type(cost).__name__ for cost in mandate.costs]
+        if mandate.rebalance != 1:
+            how_often = mandate.rebalance if isinstance(mandate.rebalance, str) else f"every {mandate.rebalance} bars"
+            terms.append(f"decided {how_often}")
+        return ", ".join(terms)
 
-    @cached_property
-    def fill_delay(self) -> int:
-        """The days from a decision to its fill."""
-        return 0 if self.rules.fill == "same_close" else 1
-
-    @cached_property
-    def fill_prices(self) -> Array:
-        return self.market.open if self.rules.fill == "next_open" else self.market.close
-
-    @cached_property
-    def recovery(self) -> Array:
-        """For each asset, the share of its last price that it pays if it is delisted."""
-        by_default = 1 - self.market.delisting_loss
-        if self.rules.delisting_loss is None:
-            return by_default
-        xp = namespace(by_default)
-        # A last close of 0 is a total loss under any setting.
-        return xp.where(by_default == 0, by_default, 1 - self.rules.delisting_loss)
-
-    @cached_property
-    def _shares_per_cash(self) -> Array:
-        """The shares that a unit of cash orders at each close: none of an asset that is not trading."""
-        return self.market.tradable / self.market.close
-
-    def with_rules(self, **changes: object) -> Self:
-        """The same market under some other rules."""
-        return replace(self, rules=self.rules.changed(**changes))
+    def with_mandate(self, **changes: object) -> Self:
+        """The same market under a changed mandate."""
+        return replace(self, mandate=self.mandate.changed(**changes))
 
     def start(self, day: Array | int) -> State[Array]:
         """An account all in cash at the close of ``day``, or a batch of them for an array of days."""
         day = cast(Array, day)
         close = self.market.close[day]
         no_shares = namespace(close).zeros_like(close)
-        cash = total(no_shares) + self.rules.cash  # an amount for each account
+        cash = total(no_shares) + self.mandate.cash  # an amount for each account
         account = mark(cash, no_shares, close)
         return State(day, day, account, account if self.steers_fractions else None)
 
     def limit(self, state: State[Array], targets: Array) -> Array:
-        """Apply the cap on any one weight, and leave frozen holdings as they are."""
-        xp = namespace(targets)
-        if self.rules.max_weight < 1:
-            targets = xp.clip(targets, None, self.rules.max_weight)
-        return xp.where(self.market.active[state.day], targets, state.steered.weights)
+        """The targets within the mandate's limits."""
+        return self.limits.apply(state.day, state.steered.weights, targets)
 
-    def adjusted_lot(self, day: Array) -> Array | None:
-        """``rules.lot`` counts the source's shares. This is the same lot in the account's adjusted ones, or None."""
-        return self.rules.lot * self.market.unit[day] if self.rules.lot else None
-
-    def fractional_orders(self, day: Array, account: Account[Array], targets: Array) -> Array:
-        """The orders, in adjusted shares, that move to ``targets`` and are affordable at the day's close."""
-        money = (targets - account.weights) * (account.wealth * JUST_OVER_ALL)
-        orders = money * self._shares_per_cash[day]
-        return affordable(account, orders, self.market.close[day], self.rules.cost_rate)
+    def decide(self, state: State[Array], strategy: Callable[[State[Array]], Array]) -> Array:
+        """A strategy's targets within the limits where a decision is due, and the present weights elsewhere."""
+        if self.schedule.is_every_bar:
+            return self.limit(state, strategy(state))
+        held = state.steered.weights
+        is_due = self.schedule.is_due(state.day, state.first_day)
+        if not is_due.any():
+            return held
+        return namespace(held).where(is_due[..., None], self.limit(state, strategy(state)), held)
 
     def orders(self, state: State[Array], targets: Array) -> Array:
-        """The orders that the account places: ``fractional_orders``, in whole lots if the rules have them."""
-        account = state.account
-        wanted = self.fractional_orders(state.day, account, targets)
-        lot = self.adjusted_lot(state.day)
-        if lot is None:
-            return wanted
-
-        assert isinstance(wanted, np.ndarray), "lots have no gradient, so tensors trade in fractions"
-        close = self.market.close[state.day]
-        most_shares = self.rules.max_weight * account.wealth / close
-        orders = round_to_lots(wanted, account.shares, account.cash, close, lot, self.rules.cost_rate, most_shares)
+        """The orders, in adjusted shares, that the account places."""
+        if not self.broker.trades_coarsely:
+            return self.broker.orders(state.day, state.account, targets)
+        assert isinstance(targets, np.ndarray), "steps have no gradient, so tensors trade smoothly"
+        coarse = CoarseOrders(self.broker, state.day, state.account, targets, self.limits.highest)
         if state.fractional is None:
-            return orders
+            return coarse.orders
         strategy_moves = total(abs(targets - state.fractional.weights)) > 0
-        exits = (targets == 0) & (orders < 0)
-        should_trade = strategy_moves & (is_worth_trading(wanted, orders, close) | (total(exits) > 0))
-        return np.where(should_trade, orders, 0.0)
-
-    def fill(self, day: Array, account: Account[Array], orders: Array, lot: Array | None) -> Settlement[Array]:
-        """Fill the orders that were placed at the close of ``day``, and value the account at the next close."""
-        market = self.market
-        tomorrow = day + 1
-        fill_day = tomorrow if self.fill_delay else day
-        quotes = Quotes(
-            price=self.fill_prices[fill_day],
-            tradable=market.tradable[fill_day],
-            close=market.close[tomorrow],
-            lot=lot,
-            delisted=None if market.delisted is None else market.delisted[tomorrow],
-            recovery=self.recovery,
-        )
-        return settle(account, orders, quotes, self.rules.cost_rate)
+        if not strategy_moves.any():
+            return np.zeros_like(targets)
+        return np.where(strategy_moves & coarse.are_a_gain, coarse.orders, 0.0)
 
     def trade(self, state: State[Array], targets: Array) -> Decision[Array]:
         """Trade towards ``targets``, which must be within the limits, and move to the next close."""
-        day = state.day
         orders = self.orders(state, targets)
-        settlement = self.fill(day, state.account, orders, self.adjusted_lot(day))
+        return Decision(targets, orders, *self._settle(state, targets, orders))
+
+    def _settle(self, state: State[Array], targets: Array, orders: Array) -> tuple[Settlement[Array], State[Array]]:
+        day = state.day
+        settlement = self.broker.fill(day, state.account, orders)
         fractional = state.fractional
         if fractional is not None:
-            fractional_orders = self.fractional_orders(day, fractional, targets)
-            fractional = self.fill(day, fractional, fractional_orders, None).account
-        return Decision(targets, orders, settlement, State(day + 1, state.first_day, settlement.account, fractional))
-
-    def step(self, state: State[Array], action: Array) -> tuple[State[Array], Settlement[Array]]:
-        """Take an agent's action, and move to the next close."""
-        targets = self.targets(state, action)
-        # An action's targets already leave frozen holdings alone, so without a cap `limit` would change nothing.
-        if self.rules.max_weight < 1:
-            targets = self.limit(state, targets)
-        decision = self.trade(state, targets)
-        return decision.after, decision.settlement
+            broker = self.in_fractions.broker
+            fractional = broker.fill(day, fractional, broker.orders(day, fractional, targets)).account
+        return settlement, State(day + 1, state.first_day, settlement.account, fractional)
 
     def run(
-        self, strategy: Callable[[State[Array]], Array], state: State[Array], steps: int
+        self, strategy: Callable[[State[Array]], Array], state: State[Array], bars: int
     ) -> Iterator[Decision[Array]]:
-        """Follow a strategy for some days."""
-        for _ in range(steps):
-            decision = self.trade(state, self.limit(state, strategy(state)))
+        """Follow a strategy for some bars, one at a time."""
+        for _ in range(bars):
+            decision = self.trade(state, self.decide(state, strategy))
             yield decision
             state = decision.after
 
+    def step(self, state: State[Array], action: Array) -> tuple[State[Array], Settlement[Array]]:
+        """Take an agent's action, and move to the next decision."""
+        targets = self.targets(state, action)
+        # An action's targets already leave frozen holdings alone, so without limits nothing would change.
+        if not self.limits.are_none:
+            targets = self.limit(state, targets)
+        return self.step_to(state, targets)
 
-def side_by_side(*parts: np.ndarray) -> np.ndarray:
-    """The parts of an observation, joined into float32 rows."""
-    # A single account's cash is a scalar, and NumPy's float64 is a float.
-    columns = [(part,) if isinstance(part, float) else part for part in parts]
-    return np.concatenate(columns, -1, dtype=np.float32)
+    def act_for_a_bar(self, state: State[Array], action: Array) -> State[Array]:
+        """Take an agent's action where a decision is due, hold elsewhere, and move to the next close."""
+        if self.schedule.is_every_bar:
+            return self.step(state, action)[0]
+        return self.trade(state, self.decide(state, lambda state: self.targets(state, action))).after
+
+    def step_to(self, state: State[Array], targets: Array) -> tuple[State[Array], Settlement[Array]]:
+        """Trade towards ``targets``, then hold until the next decision. The settlement covers all of those bars."""
+        settlement, after = self._settle(state, targets, self.orders(state, targets))
+        if self.schedule.is_every_bar:
+            return after, settlement
+
+        credit = settlement.credit
+        financing = settlement.financing
+        next_day = self.schedule.next_day(state.day)
+        while (is_waiting := after.day < next_day).any():
+            # In a batch, accounts that have arrived repeat their last bar, and its result is not used.
+            waiting = replace(after, day=after.day - 1 * ~is_waiting)
+            _, _, held, later = self.trade(waiting, waiting.steered.weights)
+            counts = is_waiting[..., None] if is_waiting.ndim else 1
+            credit = credit + counts * held.credit * (after.account.wealth / (state.account.wealth + TINY))
+            financing = financing + counts * held.financing
+            after = later.where(is_waiting, after) if is_waiting.ndim else later
+        return after, settlement._replace(account=after.account, credit=credit, financing=financing)
+
+    @cached_property
+    def _cash_growth(self) -> Array | None:
+        """What a unit of cash has become by each close."""
+        if not self.mandate.cash_rate:
+            return None
+        growth = 1 + self.broker.cash_returns
+        return growth.cumprod(0) / growth
+
+    def backdrop(self, day: Array, next_day: Array) -> Backdrop[Array]:
+        """What the objective judges a return between these closes against, shaped as an account's cash is."""
+        growth = self._cash_growth
+        cash: Array | float = 0.0 if growth is None else on_day(growth, next_day) / on_day(growth, day) - 1
+        return Backdrop(cash, on_day(self.benchmark.volatility, day))
+
+    def benchmark_weights(self, day: Array) -> Array:
+        """The benchmark within the limits, as it would be bought on that day."""
+        weights = self.benchmark.weights(day)
+        return weights if self.limits.are_none else self.limits.apply(day, 0 * weights, weights)
+
+    def reward(self, before: State[Array], after: State[Array]) -> Array:
+        """What the objective makes of the return between two states."""
+        wealth = before.account.wealth
+        returns = (after.account.wealth - wealth) / (wealth + TINY)
+        return self.objective.reward(returns, self.backdrop(before.day, after.day)) * self.settings.reward_scale

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
+from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.arrays import TINY, at_most_one, positive, rows, total
 from sb3_semioffline.settings import Count, Number
-from sb3_semioffline.simulation.account import Account
-from sb3_semioffline.simulation.simulator import Simulator, SimulatorSettings, State, side_by_side
+from sb3_semioffline.simulation.simulator import WEIGHT_LIMIT, Simulator, SimulatorSettings, State
 
-OBSERVATION_LIMIT = 100.0  # of logarithms, so never reached
+OBSERVATION_LIMIT = WEIGHT_LIMIT  # logarithms never reach it
 
 
 class TradingSettings(SimulatorSettings):
@@ -33,6 +33,8 @@ class TradingSimulator(Simulator[np.ndarray]):
     """The simulator of ``TradingEnv``, whose docstring is the specification."""
 
     settings_class = TradingSettings
+    # The paper's reward is the profit. With one stock, `min_weight` alone should be enough to go short.
+    mandate_defaults: ClassVar[dict[str, Any]] = {"objective": "active", "net": (-1, 1)}
 
     settings: TradingSettings = field(default_factory=TradingSettings)
 
@@ -68,13 +70,14 @@ class TradingSimulator(Simulator[np.ndarray]):
         account = state.account
         close = self.market.close
         indicators = rows(self.market.indicators, state.day)[..., :-1]
-        return side_by_side(
+        observation = side_by_side(
             np.log(close[state.day] / close[state.first_day]) * self._listed[state.first_day],
-            np.log(account.wealth / self.rules.cash + TINY),
+            np.log(account.wealth / self.mandate.cash + TINY),
             account.weights,
             account.cash / (account.wealth + TINY),
             indicators.reshape(*indicators.shape[:-2], -1),
         )
+        return observation.clip(-OBSERVATION_LIMIT, OBSERVATION_LIMIT) if self.broker.on_margin else observation
 
     def targets(self, state: State, action: np.ndarray) -> np.ndarray:
         if self.settings.action == "grid":
@@ -83,12 +86,30 @@ class TradingSimulator(Simulator[np.ndarray]):
         account = state.account
         share_of_cash = positive(action)
         share_sold = share_of_cash - action
+        if self.broker.on_margin:  # there is no cash to run out of, so each moves that share of the way to its limit
+            room_to_buy = self.limits.highest - account.weights
+            room_to_sell = account.weights - self.limits.lowest
+            return account.weights + share_of_cash * room_to_buy - share_sold * room_to_sell
         # Purchases that together ask for more than all the cash shrink alike.
         cash_weight = account.cash / (account.wealth + TINY)
         spendable = cash_weight * at_most_one(1 / (total(share_of_cash) + TINY))
         return account.weights * (1 - share_sold) + share_of_cash * spendable
 
-    def reward(self, before: Account, after: Account) -> np.ndarray:
-        profit = (after.wealth - before.wealth) / self.rules.cash
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.settings.risk_aversion and self.mandate.objective != "active":
+            raise UserError("risk_aversion is the paper's own objective, so leave out either it or objective")
+
+    def reward(self, before: State, after: State) -> np.ndarray:
+        if self.mandate.objective != "active":
+            return super().reward(before, after)
+        profit = (after.account.wealth - before.account.wealth) / self.mandate.cash
         utility = profit - 0.5 * self.settings.risk_aversion * profit**2
         return utility * self.settings.reward_scale
+
+
+def side_by_side(*parts: np.ndarray) -> np.ndarray:
+    """The parts of an observation, joined into float32 rows."""
+    # A single account's cash is a scalar, and NumPy's float64 is a float.
+    columns = [(part,) if isinstance(part, float) else part for part in parts]
+    return np.concatenate(columns, -1, dtype=np.float32)

@@ -68,7 +68,7 @@ def _replay_of(model: BaseAlgorithm) -> ReplayBuffer | None:
     return model.replay_buffer if isinstance(model, OffPolicyAlgorithm) else None
 
 
-def _numbers_of(model: BaseAlgorithm) -> dict[str, float]:
+def _numbers_of(model: BaseAlgorithm) -> dict[str, float | np.generic]:
     """The numbers that SB3's own ``save`` keeps: the counters, and whatever a subclass changes as it learns."""
     excluded = model._excluded_save_params()
     return {

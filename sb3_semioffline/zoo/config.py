@@ -72,6 +72,8 @@ class Config(Settings):
         settings = self.hyperparams | self.hyperparams["policy_kwargs"]
         names = [self.policy, *(value for name, value in settings.items() if name in KINDS)]
         names += [name for part in self.env_wrapper + self.callback for name in part]
+        names += [name for part in self.env_kwargs.get("costs", []) for name in part]
+        names.append(self.env_kwargs.get("objective"))
         return Extensions.of(self.algo, names)
 
 

@@ -35,6 +35,7 @@ def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["algo"] in ALGORITHMS_WITHOUT_TRUST and stored["validation"]:  # likewise
         stored["validation"]["evidence"] = None
     if stored.get("data"):
+        stored["env_kwargs"]["objective"] = "active"  # the only one that there was
         stored["data"]["last_seen"] = _last_validated_day(stored)
         stored["data"]["warm_up"] = None  # the stored prices tell
     return stored

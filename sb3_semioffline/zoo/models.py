@@ -26,7 +26,7 @@ from sb3_semioffline.envs.batched import make_env
 from sb3_semioffline.errors import UserError, check_choice, import_extra
 from sb3_semioffline.zoo.config import Config
 from sb3_semioffline.zoo.hyperparams import policy_class, resolve_hyperparams
-from sb3_semioffline.zoo.parts import Part, make_part, with_classes
+from sb3_semioffline.zoo.parts import Part, env_with_objects, make_part, with_classes
 from sb3_semioffline.zoo.registry import algorithm_class
 
 SCHEDULES = ("learning_rate", "clip_range")
@@ -117,7 +117,9 @@ def make_model(
     if config.n_threads:
         th.set_num_threads(config.n_threads)
 
-    env = vectorise(make_env(config.env, **env_kwargs), config.n_envs, config.env_wrapper, config.frame_stack)
+    env = vectorise(
+        make_env(config.env, **env_with_objects(env_kwargs)), config.n_envs, config.env_wrapper, config.frame_stack
+    )
     arguments = constructor_arguments(config, env)
     arguments |= {"seed": config.seed, "device": device, "tensorboard_log": tensorboard_log}
     compact_replay = _takes_compact_replay(config, env, arguments)
@@ -169,7 +171,7 @@ def make_keep_best(config: Config, env_kwargs: dict[str, Any]) -> KeepBest | Non
     if config.validation is None:
         return None
     settings = dict(config.validation)
-    env_kwargs = env_kwargs | settings.pop("env_kwargs")
+    env_kwargs = env_with_objects(env_kwargs | settings.pop("env_kwargs"))
     if config.env in MARKET_ENVS:
         env_kwargs["span"] = "validation"
     env = vectorise(make_env(config.env, **env_kwargs), settings.pop("n_envs"), config.env_wrapper, config.frame_stack)

@@ -1,10 +1,11 @@
 """
-Classes that settings name: wrappers, callbacks, networks, optimisers and policies.
+Code that settings name: wrappers, callbacks, networks, optimisers, policies, costs and objectives.
 
 A run stores each as its dotted name. A name that the user types is imported. One that a run's file holds never
 is: its module must be loaded already, and the class must be of the kind that the setting takes.
 """
 
+import inspect
 import sys
 from collections.abc import Mapping
 from importlib import import_module
@@ -19,6 +20,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_semioffline.errors import UserError, one_line
+from sb3_semioffline.simulation.costs import Cost
+from sb3_semioffline.simulation.objectives import NAMED_OBJECTIVES
 from sb3_semioffline.zoo.registry import REGISTERED, Registration
 
 
@@ -37,6 +40,7 @@ KINDS = {
     "replay_buffer_class": Kind(ReplayBuffer, "stable_baselines3.common.buffers"),
     "env_wrapper": Kind(gym.Wrapper, "gymnasium.wrappers"),
     "callback": Kind(BaseCallback, "stable_baselines3.common.callbacks"),
+    "costs": Kind(Cost, "sb3_semioffline.simulation.costs"),
 }
 # These settings take several classes, each with its own arguments.
 LISTS = ("env_wrapper", "callback")
@@ -47,7 +51,7 @@ ABBREVIATIONS = {"nn": "torch.nn", "th": "torch", "optim": "torch.optim", "gym":
 Part = dict[str, dict[str, Any]]
 
 # The classes that this process was given, by name. One that is defined in a function can be found only here.
-_GIVEN: dict[str, type] = {}
+_GIVEN: dict[str, Any] = {}
 
 
 def import_package(module: str) -> None:
@@ -84,7 +88,17 @@ def name_of(setting: str, given: object, may_import: bool) -> str:
 
 
 def find_class(setting: str, name: str) -> type:
-    """The class of a stored name. Nothing is imported."""
+    """The class of a stored name."""
+    module, attribute = _split(setting, name)
+    found = _find(setting, name)
+    base = KINDS[setting].base
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UserError(f"{setting} takes a subclass of {base.__name__}, and {module} has none named {attribute!r}")
+    return found
+
+
+def _find(setting: str, name: str) -> object:
+    """Nothing is imported."""
     module, attribute = _split(setting, name)
     if name not in _GIVEN and module not in sys.modules:
         raise UserError(
@@ -92,11 +106,7 @@ def find_class(setting: str, name: str) -> type:
             f"If you trust it, add --gym-packages {module}, or import it first"
         )
     # `vars` passes over a module's `__getattr__`, which could import.
-    found = _GIVEN.get(name) or vars(sys.modules[module]).get(attribute)
-    base = KINDS[setting].base
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise UserError(f"{setting} takes a subclass of {base.__name__}, and {module} has none named {attribute!r}")
-    return found
+    return _GIVEN.get(name) or vars(sys.modules[module]).get(attribute)
 
 
 def as_parts(setting: str, given: object, may_import: bool) -> list[Part]:
@@ -128,7 +138,44 @@ def with_names(settings: Mapping[str, Any], may_import: bool) -> dict[str, Any]:
             named[setting] = name_of(setting, value, may_import)
         elif setting == "policy_kwargs" and isinstance(value, Mapping):
             named[setting] = with_names(value, may_import)
+        elif setting == "env_kwargs" and isinstance(value, Mapping):
+            named[setting] = env_with_names(value, may_import)
     return named
+
+
+def _is_own_objective(setting: object) -> bool:
+    return isinstance(setting, str) and setting not in NAMED_OBJECTIVES and "." in setting
+
+
+def env_with_names(settings: Mapping[str, Any], may_import: bool) -> dict[str, Any]:
+    """An env's settings with a function as its name, and each cost as its class's name and its fields."""
+    named = dict(settings)
+    objective = settings.get("objective")
+    if callable(objective):
+        if not inspect.isfunction(objective):
+            raise UserError("a run stores its objective by name, so it must be a function that `def` has made")
+        named["objective"] = f"{objective.__module__}.{objective.__qualname__}"
+        _GIVEN[named["objective"]] = objective
+    elif may_import and _is_own_objective(objective):
+        import_package(_split("objective", str(objective))[0])
+        _GIVEN[str(objective)] = _find("objective", str(objective))
+    if "costs" in settings:
+        costs = settings["costs"] if isinstance(settings["costs"], list | tuple) else [settings["costs"]]
+        described = [{type(cost): dict(cost)} if isinstance(cost, Cost) else cost for cost in costs]
+        named["costs"] = as_parts("costs", described, may_import)
+    return named
+
+
+def env_with_objects(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of ``env_with_names``."""
+    made = dict(settings)
+    if _is_own_objective(name := settings.get("objective")):
+        made["objective"] = _find("objective", str(name))
+        if not inspect.isfunction(made["objective"]):
+            raise UserError(f"the objective {name!r} is not a Python function")
+    if "costs" in settings:
+        made["costs"] = [cost if isinstance(cost, Cost) else make_part("costs", cost) for cost in settings["costs"]]
+    return made
 
 
 def with_classes(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,7 +187,7 @@ def with_classes(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def make_part(setting: str, part: Part, *first_arguments: object) -> Any:
-    """Construct a wrapper or a callback."""
+    """Construct a wrapper, a callback or a cost."""
     ((name, arguments),) = part.items()
     part_class = find_class(setting, name)
     try:
@@ -153,7 +200,7 @@ class Extensions(NamedTuple):
     """The user's own classes, to be sent to another process. Unpickling them there imports their modules."""
 
     algorithms: dict[str, Registration]
-    classes: dict[str, type]
+    classes: dict[str, Any]
 
     @classmethod
     def of(cls, algo: str, class_names: list[str]) -> "Extensions":

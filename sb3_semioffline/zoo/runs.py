@@ -35,6 +35,7 @@ from sb3_semioffline.errors import UserError, check_choice, one_line
 from sb3_semioffline.files import write_text
 from sb3_semioffline.market.calendar import YEAR
 from sb3_semioffline.market.listings import last_priced_days
+from sb3_semioffline.market.side_data import as_stored
 from sb3_semioffline.market.spans import Spans
 from sb3_semioffline.settings import user_errors
 from sb3_semioffline.simulation.simulator import Simulator
@@ -42,7 +43,7 @@ from sb3_semioffline.zoo.checkpoints import read_zip
 from sb3_semioffline.zoo.config import Config
 from sb3_semioffline.zoo.migration import FORMAT, read_stored_config
 from sb3_semioffline.zoo.models import make_acting_model, vectorise
-from sb3_semioffline.zoo.parts import Part, find_class
+from sb3_semioffline.zoo.parts import Part, env_with_names, env_with_objects, find_class
 
 SHIPPED = Path(__file__).parent / "agents"
 LIBRARIES = ("stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy", "pandas")
@@ -145,7 +146,7 @@ class Run:
         draft = Path(folder, config.algo, f".new-{uuid4().hex}")
         try:
             for env in market_envs(model.get_env())[:1]:
-                stored["env_kwargs"] = env.settings()
+                stored["env_kwargs"] = env_with_names(env.settings(), may_import=False)
                 stored["data"] = describe_data(env, last_seen(model))
                 env.market.prices.save(draft / "prices.npz")
             write_config(draft, stored)
@@ -229,7 +230,11 @@ class Run:
         spans = {"train": self.data["train"], "validation": self.data["validation"], "test": self.data["test"]}
         starts = {f"{name}_start": span[0] if span else "none" for name, span in spans.items()}
         own_prices = {"data": self.prices, "tickers": self.data["tickers"], "start": None, "end": None, "coverage": 0}
-        return self.config.env_kwargs | starts | own_prices
+        return env_with_objects(as_stored(self.config.env_kwargs)) | starts | own_prices
+
+    def has_table(self, name: str) -> bool:
+        """Whether its ``members`` or its ``cash_rate`` is a table."""
+        return isinstance(self.config.env_kwargs.get(name), str)
 
     def recipe(self) -> list[str]:
         """A comment with the data's hash and the versions, and the command that trains this run again."""
@@ -248,8 +253,8 @@ class Run:
         return TradingEnv if self.config.env == "Trading-v0" else PortfolioEnv
 
     def simulator(self, prices: Prices, **changes: Any) -> Simulator:
-        """The run's way of trading, on any prices."""
-        return self._env_class.make_simulator(prices, self.config.env_kwargs | changes)
+        """The run's way of trading, on any prices that carry its members and rates."""
+        return self._env_class.make_simulator(prices, env_with_objects(as_stored(self.config.env_kwargs) | changes))
 
     def acting_env(self, simulator: Simulator | None = None) -> VecEnv:
         """

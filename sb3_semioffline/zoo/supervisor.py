@@ -72,7 +72,8 @@ class Supervisor(BaseCallback):
         try:
             yield
         except ValueError:
-            self.check_finite()  # a broken model usually shows first as someone else's complaint
+            if hasattr(self, "model"):  # SB3 hands it over once learning has been set up
+                self.check_finite()  # a broken model usually shows first as someone else's complaint
             raise
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and "allocate" not in str(error):  # torch has no MemoryError

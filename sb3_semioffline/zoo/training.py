@@ -187,14 +187,14 @@ def conclude(run: Run) -> str:
     if best := run.result.get("validation"):
         figures = f"score {best['score']:.4g}"
         if "t" in best and not run.config.env_wrapper:  # a wrapper may have changed the reward's unit
-            figures = f"{best['excess']:+.1%} a year against equal weight"
+            figures = f"{best['excess']:+.1%} a year over the benchmark"
         if "t" in best:
             figures += f", t = {best['t']:.1f}"
         if best.get("luck"):
             figures += f", of which luck would give the best checkpoint {best['luck']:.1f}"
         lines.append(f"Kept step {best['step']}. On validation: {figures}.")
         if best.get("trust") == 0:
-            lines.append("That is no evidence of an edge, so the agent stays at equal weights.")
+            lines.append("That is no evidence of an edge, so the agent stays at its benchmark.")
         elif "trust" in best:
             lines.append(f"On that evidence, the agent acts at {best['trust']:.0%} of its full strength.")
 

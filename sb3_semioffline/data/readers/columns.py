@@ -37,6 +37,12 @@ HOLDING_NAMES = {
     "shares": """shares quantity qty sharesheld numberofshares units position holding holdings stuck anzahl
         持仓数量 数量 股数""",
 }
+RATE_NAMES = "rate cashrate riskfree rf yield interest interestrate value close"
+MEMBER_NAMES = {
+    "ticker": NAMES["ticker"],
+    "start": "start startdate from fromdate begin added dateadded indate entry mbrstartdt 纳入日期",
+    "end": "end enddate to todate thru until removed dateremoved outdate exit ending mbrenddt 剔除日期",
+}
 CURRENCY_NAMES = """currency currencycode pricecurrency quotecurrency tradingcurrency ccy cur curr crncy curcd curcdd
     wahrung waehrung devise moneda moeda divisa valuta waluta валюта 币种 货币 通貨 통화"""
 SPLIT_NAMES = "stocksplits splits split splitratio splitfactor splitcoefficient"

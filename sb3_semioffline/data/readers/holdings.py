@@ -44,7 +44,7 @@ def _find_layout(table: Table) -> _Layout | None:
     return None
 
 
-def _read_rows(layout: _Layout, decimal: str | None) -> list[tuple[str, float]]:
+def _read_rows(layout: _Layout, decimal: str | None, on_margin: bool) -> list[tuple[str, float]]:
     """Each row's name and amount."""
     source = layout.table.source
     rows, decimal = layout.table.body(layout.start, [layout.ticker], decimal)
@@ -66,17 +66,16 @@ def _read_rows(layout: _Layout, decimal: str | None) -> list[tuple[str, float]]:
         if any(is_number(str(rows[i].iloc[n])) for i in spare_columns):
             raise UserError(f"{source}: the row of {name} has too many cells; write 1,200 as 1200")
         cell = rows[layout.shares].iloc[n]
-        if not 0 <= amount < math.inf or "%" in str(cell):
+        if not math.isfinite(amount) or (amount < 0 and not on_margin) or "%" in str(cell):
             text = "empty" if pd.isna(cell) else repr(str(cell)[:40])
-            raise UserError(
-                f"{source}: {name} is {text}, but must be an amount that is not negative{encoding_hint(text)}"
-            )
+            demand = "an amount" if on_margin else "an amount that is not negative, under a mandate without shorts"
+            raise UserError(f"{source}: {name} is {text}, but must be {demand}{encoding_hint(text)}")
         found.append((name, amount))
     return found
 
 
 def read_holdings(
-    holdings: Holdings, tickers: Collection[str] = (), decimal: str | None = None
+    holdings: Holdings, tickers: Collection[str] = (), decimal: str | None = None, on_margin: bool = False
 ) -> tuple[dict[str, float], float]:
     """
     Read an account's holdings.
@@ -85,6 +84,7 @@ def read_holdings(
     :param tickers: The universe, whose spellings are used: a holding of 5930 is its 005930. ``CASH`` is a ticker
         if it is among them. Holdings outside it are returned too
     :param decimal: "." or ",", where 1,234 can be read in two ways
+    :param on_margin: Whether shares and cash can be negative
     :return: The shares by ticker, and the cash
     """
     spelling = Spelling(decimal=decimal)
@@ -98,7 +98,7 @@ def read_holdings(
     layouts = [layout for layout in map(_find_layout, tables) if layout]
     if len(layouts) != 1:
         raise UserError(f"{source} needs one table with the columns ticker,shares and a row like cash,10000")
-    rows = _read_rows(layouts[0], spelling.decimal)
+    rows = _read_rows(layouts[0], spelling.decimal, on_margin)
     if rows and TOTAL.fullmatch(rows[-1][0]) and rows[-1][0] not in tickers:
         rows.pop()
 

@@ -156,6 +156,7 @@ class FlappyBirdBatch(BatchedEnv):
     :param n_envs: The number of games
     """
 
+    settable = ("max_pipes", "crash_penalty", "late_flap_penalty", "near_miss_penalty")
     env: FlappyBirdEnv
 
     def __init__(self, env: FlappyBirdEnv, n_envs: int):

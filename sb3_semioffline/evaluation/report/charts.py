@@ -54,10 +54,11 @@ def weight_chart(track: Track) -> Chart:
     stride = len(weights) // MAX_POINTS + 1
     weights = weights.iloc[1::stride]  # the first day is all cash
     assets = weights.drop(columns="cash")
-    named = assets.mean().nlargest(NAMED_ASSETS).index
+    named = assets.abs().mean().nlargest(NAMED_ASSETS).index
     n_assets = len(assets.columns)
 
-    stacked: Trace = {"stackgroup": "weights", "line": {"width": 0.5}}
+    # Negative weights cannot be stacked, so they are drawn as lines.
+    stacked: Trace = {} if track.simulator.mandate.on_margin else {"stackgroup": "weights", "line": {"width": 0.5}}
     traces = [trace(ticker, assets[ticker], **stacked) for ticker in named]
     title = "Weights"
     if n_assets > MANY_ASSETS:
@@ -71,7 +72,7 @@ def weight_chart(track: Track) -> Chart:
 
 def wealth_chart(tracks: Mapping[str, Track]) -> Chart:
     # Where the prices have no index, equal weight's track stands in for it.
-    has_index = tracks["index"] is not tracks["equal_weight"]
+    has_index = tracks.get("index") is not tracks.get("equal_weight")
     names = [name for name in tracks if name != "index" or has_index]
     return chart(
         "Wealth", [trace(name, pd.Series(tracks[name].wealth, tracks[name].dates)) for name in names], type="log"
@@ -81,7 +82,7 @@ def wealth_chart(tracks: Mapping[str, Track]) -> Chart:
 def history_charts(tracks: Mapping[str, Track]) -> list[Chart]:
     agent = tracks["agent"]
     trades_stocks = isinstance(agent.simulator, TradingSimulator)
-    rival = "buy_and_hold" if trades_stocks else "benchmark"
+    rival = "buy_and_hold" if trades_stocks and "buy_and_hold" in tracks else "benchmark"
 
     def both(series: Callable[[Track], np.ndarray]) -> list[Trace]:
         """The agent's and its rival's line. A series that is shorter than the span ends with it."""

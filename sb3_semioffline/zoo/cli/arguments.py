@@ -92,12 +92,13 @@ def make_parser() -> Parser:
     enjoy.add_argument("--human", action="store_true", help="play yourself, with the space bar")
     add_pairs(enjoy, "--env-kwargs", help="changes to the run's env, such as difficulty:easy")
 
-    backtest = command("backtest", "Judge an agent against equal weight and the classical portfolios.")
+    backtest = command("backtest", "Judge an agent against its benchmark and the classical portfolios.")
     add_market(backtest, "prices to use in place of those stored with the run")
     backtest.add_argument("--start", metavar="DATE", help="the first decision day; by default the test's")
     backtest.add_argument("--end", metavar="DATE", help="the last day")
     backtest.add_argument("--out", metavar="DIR", help="by default RUN/backtest")
-    add_pairs(backtest, "--env-kwargs", help="other trading rules, such as commission:0.002")
+    add_pairs(backtest, "--env-kwargs", help="changes to the mandate, such as commission:0.002")
+    backtest.add_argument("--baselines", nargs="+", metavar="NAME", help="those to run beside the benchmark, or none")
 
     orders = command("orders", "List the orders for the next fill. Nothing is placed.")
     add_market(orders, "the latest prices; by default the run's source, read again")

@@ -58,11 +58,13 @@ def train(args: Namespace) -> int:
 
 def _refuse_changes(args: Namespace, env_kwargs: dict[str, Any], hyperparams: dict[str, Any]) -> None:
     """The command that started a run can be repeated with ``--resume``, but no setting can differ."""
+    from sb3_semioffline.market.side_data import as_recorded
     from sb3_semioffline.zoo.runs import Run
 
     config = Run(args.resume).config
     if "data" in env_kwargs:
         env_kwargs = env_kwargs | {"data": str(Path(env_kwargs["data"]).resolve())}
+    env_kwargs = as_recorded(env_kwargs)
     groups = [
         (given(args, "algo", "env", "seed", "preset", "conf_file"), dict(config)),
         (hyperparams, config.hyperparams),
@@ -125,7 +127,7 @@ def backtest(args: Namespace) -> int:
     from sb3_semioffline.evaluation.display import format_figures
     from sb3_semioffline.zoo.inference.run_backtests import backtest_runs
 
-    options = given(args, "data", "tickers", "start", "end") | reading(args)
+    options = given(args, "data", "tickers", "start", "end", "baselines") | reading(args)
     result = backtest_runs(args.runs, rules=parse_pairs(args.env_kwargs), **options)
     out = args.out or Path(args.runs[0], "backtest" if len(args.runs) == 1 else "backtest_ensemble")
     result.save(out)

@@ -12,9 +12,10 @@ from sb3_semioffline.common.agents import Agent, make_agent
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.market.spans import Date, days_up_to, first_day, parse_date
-from sb3_semioffline.simulation.rules import Rules
+from sb3_semioffline.simulation.mandate import Mandate
 from sb3_semioffline.simulation.simulator import Simulator
 from sb3_semioffline.zoo.inference.run_prices import Tickers, choose_universe
+from sb3_semioffline.zoo.parts import env_with_names
 from sb3_semioffline.zoo.runs import Run
 
 RunPath = str | PathLike[str]
@@ -49,7 +50,7 @@ def learning_curves(runs: Mapping[str, Run]) -> dict[str, pd.DataFrame]:
 @dataclass(frozen=True)
 class Ensemble:
     """
-    Each agent observes as its own run did. All trade one account, under the runs' common rules.
+    Each agent observes as its own run did. All trade one account, under the runs' common mandate.
 
     :param notes: What the user should know of the runs and of the choice of tickers
     """
@@ -64,11 +65,11 @@ class Ensemble:
     ) -> Self:
         """
         :param prices: Each run's, as its features may differ from the others'
-        :param rules: Changes to the runs' trading rules
+        :param rules: Changes to the runs' mandate
         """
-        rules = rules or {}
+        rules = env_with_names(rules or {}, may_import=True)
         for name in rules:
-            check_choice("trading rule", name, Rules.model_fields)
+            check_choice("setting of the mandate", name, Mandate.model_fields)
         agents: dict[str, Agent] = {}
         notes = []
         for run, given in zip(runs, prices, strict=True):
@@ -85,8 +86,8 @@ class Ensemble:
         ensemble = cls(runs, agents, list(dict.fromkeys(notes)))
         for name, agent in agents.items():
             same_prices = agent.simulator.market.prices.close.equals(ensemble.simulator.market.prices.close)
-            if not same_prices or agent.simulator.rules != ensemble.simulator.rules:
-                raise UserError(f"the runs of an ensemble must share tickers, prices and trading rules; {name} differs")
+            if not same_prices or agent.simulator.mandate != ensemble.simulator.mandate:
+                raise UserError(f"the runs of an ensemble must share tickers, prices and mandate; {name} differs")
         return ensemble
 
     @property

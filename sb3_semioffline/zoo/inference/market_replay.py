@@ -9,6 +9,7 @@ from PIL import Image
 
 from sb3_semioffline.envs import chart
 from sb3_semioffline.evaluation.track import Track
+from sb3_semioffline.market.arrays import TINY
 from sb3_semioffline.simulation.passive import buy_and_hold, passive_simulator
 from sb3_semioffline.zoo.gif import check_gif_name, gif_frame, write_gif
 from sb3_semioffline.zoo.inference.ensemble import Ensemble
@@ -30,13 +31,13 @@ class Replayed(NamedTuple):
 def draw(tracks: Mapping[str, Track], today: int, label: str) -> Image.Image:
     """The replay up to one of its days."""
     agent = tracks["agent"]
-    shown = chart.largest_assets(agent.account.weights.mean(0))
+    shown = chart.largest_assets(abs(agent.account.weights).mean(0))
     names = [*(agent.simulator.market.tickers[asset] for asset in shown), "cash"]
     portfolios = []
     tallest = 0.0
     for name, track in tracks.items():
-        holdings = np.column_stack([track.account.weights[:, shown], track.account.cash / track.wealth])
-        tallest = max(tallest, holdings[1:].max())  # the first day is all cash
+        holdings = np.column_stack([track.account.weights[:, shown], track.account.cash / (track.wealth + TINY)])
+        tallest = max(tallest, abs(holdings[1:]).max())  # the first day is all cash
         portfolios.append(chart.Portfolio(name, track.wealth / track.wealth[0], holdings[today]))
     title = f"{label}    {agent.dates[today]:%Y-%m-%d}    {agent.simulator.terms}"
     return chart.draw_chart(title, portfolios, names, today, len(agent.days), tallest)
@@ -46,7 +47,7 @@ def replay(run: Run, rules: dict[str, Any], *, label: str, render: bool, record:
     """
     Show the replay in a window, or record it.
 
-    :param rules: Changes to the run's trading rules
+    :param rules: Changes to the run's mandate
     """
     check_gif_name(record)
     ensemble = Ensemble.assemble([run], [run.prices], rules=rules)

@@ -5,7 +5,7 @@ import torch as th
 from sb3_semioffline.common.agents import Agent, make_agent
 from sb3_semioffline.common.trust import set_trust
 from sb3_semioffline.data.prices import Prices
-from sb3_semioffline.evaluation.audit import Check, check_decisions, check_features, check_fills
+from sb3_semioffline.evaluation.audit import Check, check_decisions, check_features, check_fills, check_limits
 from sb3_semioffline.evaluation.track import Track
 from sb3_semioffline.market.lookahead import change_future
 from sb3_semioffline.market.spans import days_up_to
@@ -48,7 +48,8 @@ def audit_run(path: RunPath) -> list[Check]:
         checks.append(Check(same, "changing the test span changes no weight of a briefly retrained model"))
         if first_unseen > last_before_test + 1:
             checks.append(Check(False, f"the model has seen the test span up to {run.data['last_seen']}"))
-    return checks + check_fills(Track.follow(*make(prices), days))
+    track = Track.follow(*make(prices), days)
+    return checks + check_fills(track) + check_limits(track)
 
 
 def _train_briefly(run: Run, prices: Prices) -> dict[str, th.Tensor]:

@@ -1,12 +1,14 @@
 """Backtests of stored runs."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.evaluation.backtesting import BacktestOptions, is_picked_late, run_backtest
 from sb3_semioffline.evaluation.result import Backtest
+from sb3_semioffline.market.side_data import SIDE_SETTINGS, side_paths
 from sb3_semioffline.market.spans import Date
 from sb3_semioffline.market.spec import PriceSource
 from sb3_semioffline.zoo.inference.ensemble import Ensemble, Runs, count_trials, learning_curves, open_runs
@@ -23,6 +25,7 @@ def backtest_runs(
     start: Date | None = None,
     end: Date | None = None,
     rules: dict[str, Any] | None = None,
+    baselines: str | Sequence[str] | None = None,
     classical: bool = True,
     risk_free: float = 0.0,
     **reading: Any,
@@ -35,23 +38,30 @@ def backtest_runs(
     :param tickers: Other tickers of ``data`` to trade, or ``"all"``
     :param start: The first decision day; by default the first that no run has seen
     :param end: The last day
-    :param rules: Changes to the trading rules, such as ``{"commission": 0.002}``
-    :param classical: Whether to run momentum and the four risk-based portfolios too
-    :param risk_free: A rate a year, for the Sharpe and Sortino ratios
+    :param rules: Changes to the mandate, such as ``{"commission": 0.002}``
+    :param baselines: The names of those to run beside the benchmark, or ``none``
+    :param classical: Without ``baselines``: whether to run momentum and the four risk-based portfolios too
+    :param risk_free: A rate a year, for the Sharpe and Sortino ratios, where the mandate has no ``cash_rate``
     :param reading: How to read ``data``; ``features`` gives the functions that the run was trained with
     """
     opened = open_runs(runs)
+    rules = rules or {}
     own_tickers = opened[0].data["tickers"]
     # The stored prices hold the features' values, and need no reading.
     if data is None and (unused := reading.keys() - {"features"}):
         raise UserError(f"{', '.join(sorted(unused))} applies to reading prices, so it needs --data")
-    prices = [run.prices for run in opened] if data is None else read_for_each(opened, data, reading)
+    if data is None:
+        prices = [run.prices for run in opened]
+    else:  # a table that the user replaces need not be there any more
+        replaced = {name: rules[name] for name in SIDE_SETTINGS if name in rules and opened[0].has_table(name)}
+        prices = read_for_each(opened, data, reading | replaced)
     if tickers is None and not any(has_ticker(prices[0], ticker) for ticker in own_tickers):
         tickers = "all"
 
     ensemble = Ensemble.assemble(opened, prices, tickers, rules)
     traded = ensemble.simulator.market.tickers
     options = BacktestOptions(
+        baselines=baselines,
         classical=classical,
         trials=count_trials(opened),
         risk_free=risk_free,
@@ -74,5 +84,5 @@ def backtest_runs(
     )
     result.curves = learning_curves(dict(zip(ensemble.agents, opened, strict=True)))
     result.warnings += ensemble.notes
-    result.inputs = input_paths(opened, data)
+    result.inputs = input_paths(opened, data, *side_paths(rules))
     return result

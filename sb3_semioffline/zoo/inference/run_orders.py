@@ -21,6 +21,7 @@ from sb3_semioffline.evaluation.orders import Orders, make_orders
 from sb3_semioffline.market.calendar import YEAR
 from sb3_semioffline.market.listings import GRACE_DAYS, last_priced_days
 from sb3_semioffline.market.lookahead import leaking_features
+from sb3_semioffline.market.side_data import SIDE_SETTINGS, as_stored, side_paths, with_side_data
 from sb3_semioffline.market.spans import Date, days_up_to, parse_date
 from sb3_semioffline.market.spec import MarketSpec, PriceSource
 from sb3_semioffline.simulation.simulator import Simulator, Strategy
@@ -71,7 +72,8 @@ def orders_for(
     :param tickers: For a run: other tickers of ``data`` to trade, or ``"all"``
     :param as_of: The day at whose close to decide; by default the latest
     :param env: For a model: the env whose settings and wrappers it acts in; by default its own
-    :param reading: How to read ``data``; ``features`` gives the functions that a run was trained with
+    :param reading: How to read ``data``; ``features`` gives the functions that a run was trained with, and
+        ``members`` and ``cash_rate`` newer tables
     """
     check_reading(reading)
     date = None if as_of is None else parse_date("--as-of", as_of)
@@ -90,11 +92,10 @@ def orders_for(
     prices = simulator.market.prices
     notes = [*prices.notes, *desk.notes, *_check_freshness(prices, date)]
     notes += [f"The feature {name!r} looks ahead: {trace}." for name, trace in leaking_features(prices).items()]
-    shares, cash = read_holdings(holdings, prices.tickers, reading.get("decimal"))
-    first_day = min(desk.first_day, len(prices.dates) - 1)
-    orders = make_orders(simulator, desk.members, shares, cash, first_day, _delisted(prices, desk.all_prices))
+    shares, cash = read_holdings(holdings, prices.tickers, reading.get("decimal"), simulator.mandate.on_margin)
+    orders = make_orders(simulator, desk.members, shares, cash, desk.first_day, _delisted(prices, desk.all_prices))
 
-    start = simulator.rules.cash
+    start = simulator.mandate.cash
     if isinstance(simulator, TradingSimulator) and not 1 / FAMILIAR_WEALTH < orders.wealth / start < FAMILIAR_WEALTH:
         notes.append(f"This agent sees wealth against a start of {start:,.0f}; train with cash set to yours.")
     orders.notes = notes + orders.notes
@@ -107,7 +108,11 @@ def _desk_of_runs(
 ) -> Desk:
     opened = open_runs(runs)
     own_prices_reach = date is not None and date <= pd.Timestamp(opened[0].data["dates"][1])
-    if data is None and not reading.get("refresh") and (own_prices_reach or not has_source(opened[0])):
+    if (
+        data is None
+        and not any(name in reading for name in ("refresh", *SIDE_SETTINGS))
+        and (own_prices_reach or not has_source(opened[0]))
+    ):
         prices = [run.prices for run in opened]
     else:
         prices = read_for_each(opened, data, reading)
@@ -131,19 +136,21 @@ def _desk_of_model(
     market_env = one_market_env(env, "orders_for")
     spec = market_env.market_spec
     prices = market_env.market.prices
+    env_settings = market_env.settings()
     if data is not None or reading:
         source = spec.data if data is None else data
         settled = Settled(spec.splits, prices.tickers, prices.dates[-1])
-        settings = {"data": source, "features": spec.features, "tickers": prices.tickers} | reading
-        prices = MarketSpec.among(spec.universe, settings).read(settled)
+        settings = {"data": source, "features": spec.features, "tickers": spec.tickers} | reading
+        read = with_side_data(MarketSpec.among(spec.universe, settings).read(settled), env_settings | reading)
+        prices = read.select(prices.tickers)
     warm_up = min(YEAR, market_env.spans.train.start)
     known = _up_to(date, prices, warm_up)
-    simulator = market_env.make_simulator(known, market_env.settings())
+    simulator = market_env.make_simulator(known, as_stored(env_settings))
     agent = make_agent(model, env, len(known.dates) - 1, simulator=simulator)
 
     last_before_test = f"{market_env.market.dates[market_env.spans.test.start - 1]:%Y-%m-%d}"
     first_day = max(days_up_to(known, max(last_seen(model) or "", last_before_test)), warm_up)
-    return Desk(simulator, [agent], prices, first_day, [], spec.paths())
+    return Desk(simulator, [agent], prices, first_day, [], spec.paths() + side_paths(env_settings))
 
 
 def _up_to(date: pd.Timestamp | None, prices: Prices, warm_up: int) -> Prices:

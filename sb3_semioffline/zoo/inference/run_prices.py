@@ -12,10 +12,15 @@ from sb3_semioffline.data.options import listing
 from sb3_semioffline.data.prices import Prices, ticker_key
 from sb3_semioffline.data.sources import to_tickers
 from sb3_semioffline.errors import UserError, check_choice
+from sb3_semioffline.market.side_data import SIDE_SETTINGS, side_paths, with_side_data
 from sb3_semioffline.market.spec import READING, MarketSpec, PriceSource
+from sb3_semioffline.simulation.mandate import Mandate
 from sb3_semioffline.zoo.runs import Run, WrongSize
 
 Tickers = Sequence[str] | str | None
+
+# A mandate that fits any assets. Its settings change no weight of a policy.
+ANY_ASSETS = {name: value for name, value in Mandate().plain().items() if name != "lot"}
 
 
 def has_source(run: Run) -> bool:
@@ -29,7 +34,7 @@ def input_paths(runs: Sequence[Run], *others: object) -> list[Path]:
     paths = [Path(other) for other in others if isinstance(other, str | Path)]
     for run in runs:
         paths += [path for path in run.path.iterdir() if path.is_file() and _is_own_file(run, path)]
-        paths += MarketSpec.among(run.config.env, run.config.env_kwargs).paths()
+        paths += MarketSpec.among(run.config.env, run.config.env_kwargs).paths() + side_paths(run.config.env_kwargs)
     return paths
 
 
@@ -39,14 +44,15 @@ def _is_own_file(run: Run, path: Path) -> bool:
 
 def check_reading(reading: dict[str, Any]) -> None:
     for name in reading:
-        check_choice("option", name, (*READING, "features"))
+        check_choice("option", name, (*READING, "features", *SIDE_SETTINGS))
 
 
 def read_for(run: Run, data: PriceSource | None, reading: dict[str, Any]) -> Prices:
     """
-    Prices with the run's features: from ``data``, or else from the run's source.
+    Prices with the run's features, members and rates: from ``data``, or else from the run's source.
 
-    :param reading: Options of ``load_prices``, and the ``features`` functions that the run was trained with
+    :param reading: Options of ``load_prices``, the ``features`` functions that the run was trained with, and
+        newer ``members`` or ``cash_rate``
     """
     check_reading(reading)
     own = run.config.env_kwargs
@@ -57,7 +63,11 @@ def read_for(run: Run, data: PriceSource | None, reading: dict[str, Any]) -> Pri
     functions = MarketSpec(run.config.env, features=reading.get("features", ())).named_features()
     features = {name: functions.get(name) for name in own["features"]}
     spec = MarketSpec.among(run.config.env, settings | reading | {"data": data, "features": features})
-    return spec.read(Settled(own["splits"], run.data["tickers"], pd.Timestamp(run.data["dates"][1])))
+    prices = spec.read(Settled(own["splits"], run.data["tickers"], pd.Timestamp(run.data["dates"][1])))
+    for name in reading.keys() & SIDE_SETTINGS:
+        if not run.has_table(name):
+            raise UserError(f"{run.path} was not trained with a table of {name}, so there is none to replace")
+    return with_side_data(prices, own | reading)
 
 
 def read_for_each(runs: Sequence[Run], data: PriceSource | None, reading: dict[str, Any]) -> list[Prices]:
@@ -91,7 +101,7 @@ def _shares_weights(run: Run, prices: Prices) -> bool:
     names = [str(number) for number in range(len(run.data["tickers"]) + 1)]
     larger = prices.map(lambda table: table.iloc[-2:, [0] * len(names)].set_axis(names, axis=1))
     try:
-        run.model(run.simulator(larger))
+        run.model(run.simulator(larger, **ANY_ASSETS))
     except WrongSize:
         return False
     return True

@@ -90,7 +90,10 @@ class CellBacktest:
             track = Track.follow(trader, strategy, spans["test"])
             figures = track.figures()
             to_beat = yardstick.returns + saved_costs(track.cost_shares, yardstick.cost_shares)
-            figures["sharpe_difference"] = sharpe(track.returns, track.days_a_year) - sharpe(to_beat, track.days_a_year)
+            own_sharpe, other_sharpe = (
+                sharpe(one - track.cash_returns(), track.days_a_year) for one in (track.returns, to_beat)
+            )
+            figures["sharpe_difference"] = own_sharpe - other_sharpe
             for span, days in spans.items():
                 windows = paper_windows(trader, strategy, days) or {}
                 figures |= {f"{span}_{short}": windows.get(name) for name, short in PAPER_NAMES.items()}

@@ -19,11 +19,12 @@ from sb3_semioffline.envs.batched import make_env
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.evaluation.value_curves import ValueCurves
 from sb3_semioffline.files import atomic_write
+from sb3_semioffline.market.side_data import as_stored, with_side_data
 from sb3_semioffline.market.spans import Spans
 from sb3_semioffline.market.spec import MarketSpec
 from sb3_semioffline.zoo.config import Config, make_config
 from sb3_semioffline.zoo.models import make_model
-from sb3_semioffline.zoo.parts import Extensions
+from sb3_semioffline.zoo.parts import Extensions, env_with_objects
 from sb3_semioffline.zoo.runs import Run
 from sb3_semioffline.zoo.sweep.plan import Cell, Plan
 from sb3_semioffline.zoo.training import fit
@@ -97,14 +98,15 @@ class JobMaker:
         )
         market = MarketSpec.among(cell.env, config.env_kwargs)
         prices, spans = self._prepared(market)
+        prices = with_side_data(prices, config.env_kwargs)
         fixed_universe = {"data": None, "tickers": prices.tickers, "coverage": 0}
-        env_kwargs = config.env_kwargs | self._fold_dates(market, prices, spans, fold) | fixed_universe
+        env_kwargs = as_stored(config.env_kwargs) | self._fold_dates(market, prices, spans, fold) | fixed_universe
         return Job(config.changed(env_kwargs=env_kwargs, n_threads=1), prices, config.extensions(), cell.values)
 
     def accepts(self, cell: Cell, searched: dict[str, Any]) -> bool:
         """Whether a cell's config and env take these hyperparameters."""
         try:
-            make_env(cell.env, **self.job(cell, seed=0, fold=0, searched=searched).env_kwargs)
+            make_env(cell.env, **env_with_objects(self.job(cell, seed=0, fold=0, searched=searched).env_kwargs))
         except UserError:
             return False
         return True

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from sb3_semioffline.errors import UserError, import_extra, one_line
 from sb3_semioffline.files import refuse_overwrite, to_csv, write_text
+from sb3_semioffline.market.side_data import side_paths
 from sb3_semioffline.market.spec import MarketSpec
 from sb3_semioffline.zoo.inference.ensemble import count_trials
 from sb3_semioffline.zoo.runs import Run
@@ -60,7 +61,8 @@ class Sweep:
         self.failures: list[str] = []
         self.results = pd.DataFrame()
         prices = [file for cell in self.plan.cells for file in MarketSpec.among(cell.env, cell.env_kwargs).paths()]
-        refuse_overwrite([self.out / name for name in FILES], [path, *prices])
+        tables = [file for cell in self.plan.cells for file in side_paths(cell.env_kwargs)]
+        refuse_overwrite([self.out / name for name in FILES], [path, *prices, *tables])
 
     def run(self, trainers: Workers, backtesters: Workers) -> None:
         backtests = []
