@@ -26,6 +26,7 @@ docs: setup
 # The peers get an environment of their own; three of them pin libraries that they do not need.
 benchmark: .venv-benchmark/.installed
 	.venv-benchmark/bin/python benchmarks/speed.py
+	.venv-benchmark/bin/python benchmarks/oracle.py
 
 $(VENV)/.installed: setup.cfg constraints.txt
 	$(call INSTALL,$(VENV),.)
@@ -37,5 +38,5 @@ $(VENV)/.developing: setup.cfg constraints.txt
 
 .venv-benchmark/.installed: setup.cfg constraints.txt
 	$(call INSTALL,.venv-benchmark,. sbx-rl matplotlib)
-	.venv-benchmark/bin/pip install -q --no-deps finrl flappy-bird-gymnasium gym-anytrading gym-trading-env
+	.venv-benchmark/bin/pip install -q --no-deps finrl flappy-bird-gymnasium gym-anytrading gym-trading-env cvxportfolio
 	touch $@

@@ -1,7 +1,7 @@
 """
 What the learners find in markets with a known edge: python benchmarks/learning.py PART [--planted FILE]
 
-synthetic  both learners and stock SAC on this package's own markets with a known edge, on noise, and on 20 real stocks
+synthetic  both learners on this package's own markets with a known edge, on noise, and on 20 real stocks
 planted  both learners on the trend, reversal and noise markets of an outside scorer, planted.py
 ceiling  a trader who is told the trend market's causal forecast, and tilts smoothly by it
 stock    SB3's SAC and PPO on its trend market (or --kinds), for five minutes each
@@ -61,7 +61,7 @@ class Planted:
         return market, {"data": market.prices, "test_start": self.scorer["TEST_START"]}
 
     def score(self, market, runs):
-        return self.scorer["score"](market, so.backtest_runs(runs, classical=False).weights)
+        return self.scorer["score"](market, so.backtest_runs(runs, baselines="none").weights)
 
     def train(self, algo, env_kwargs, seed, hyperparams=None):
         settings = {"seed": seed, "env_kwargs": env_kwargs, "hyperparams": hyperparams}
@@ -80,16 +80,16 @@ def planted(args, folder):
 
 
 def synthetic(args, folder):
-    for algo in ("hindsight", "scmdp_sac", "sac"):
+    for algo in ("hindsight", "scmdp_sac"):
         for edge in ("momentum", "reversion", "none"):
             for seed in range(3):
                 prices = so.synthetic_prices(edge, seed=seed)
                 run = so.train(algo, "Portfolio-v0", seed=seed, folder=folder, env_kwargs={"data": prices})
-                result = so.backtest_runs(run, classical=False)
+                result = so.backtest_runs(run, baselines="none")
                 row = {"algo": algo, "edge": edge, "seed": seed}
                 yield row | {"sharpe gain": result.comparison.difference, "verdict": result.verdict}
         for seed in range(3):
-            result = so.backtest_runs(so.train(algo, "Sp500Sample-v0", seed=seed, folder=folder), classical=False)
+            result = so.backtest_runs(so.train(algo, "Sp500Sample-v0", seed=seed, folder=folder), baselines="none")
             row = {"algo": algo, "edge": "20 real stocks", "seed": seed}
             yield row | {"sharpe gain": result.comparison.difference, "verdict": result.verdict}
 
@@ -171,7 +171,7 @@ def shift(args, folder):
             )
             row = {"seed": seed, "non_stationary": ns, "stationary": stnr}
             for name, prices in (("calm", calm), ("shifted", shifted)):
-                tracks = so.backtest_runs(run, data=prices, classical=False).tracks
+                tracks = so.backtest_runs(run, data=prices, baselines="none").tracks
                 excess = tracks["agent"].returns - tracks["benchmark"].returns
                 row[f"{name} ratio"] = excess.mean() / excess.std() * 252**0.5
             yield row
@@ -197,11 +197,11 @@ def trading(args, folder):
         row = {"data": name, "seed": seed}
         for span in ("train", "test"):
             env = so.make_vec_env("Trading-v0", span=span, **run.env_kwargs())
-            metrics = so.backtest(run.model(), env, classical=False).metrics
+            metrics = so.backtest(run.model(), env, baselines="buy_and_hold").metrics
             row |= {f"{span} {key}": metrics[key]["total_return"] for key in ("agent", "buy_and_hold")}
         half = np.full(n := len(run.data["tickers"]), 0.5 / n)
         yield row | {
-            "test half": so.backtest(lambda _, w=half: w, env, classical=False).metrics["agent"]["total_return"]
+            "test half": so.backtest(lambda _, w=half: w, env, baselines="none").metrics["agent"]["total_return"]
         }
 
 

@@ -40,13 +40,13 @@ def backtests(prices, commission, seed):
     env = so.make_vec_env("Portfolio-v0", span="test", **settings)
     test_dates = prices.index[env.env.days]
     equal = pd.DataFrame(1 / ASSETS, test_dates, prices.columns)
-    yield "zero action", so.backtest(ZeroAction(env), env, classical=False)
-    yield "buy and hold", so.backtest(equal.iloc[:1], env, classical=False)
-    yield "monthly equal weight", so.backtest(equal.iloc[::21], env, classical=False)
+    yield "zero action", so.backtest(ZeroAction(env), env, baselines="none")
+    yield "buy and hold", so.backtest(equal.iloc[:1], env, baselines="none")
+    yield "monthly equal weight", so.backtest(equal.iloc[::21], env, baselines="none")
     for algo in ("hindsight", "scmdp_sac"):
         with TemporaryDirectory() as folder:  # so that each run counts as the only trial
             run = so.train(algo, "Portfolio-v0", seed=seed, n_timesteps=BRIEF_STEPS, env_kwargs=settings, folder=folder)
-            yield algo, so.backtest_runs(run, classical=False)
+            yield algo, so.backtest_runs(run, baselines="none")
 
 
 def main():
