@@ -66,4 +66,4 @@ if __name__ == "__main__":
                 check_files(folder)
             check_files(folder)
             print(f"The {job} finished after {kills} kills, and every file was readable after each", flush=True)
-        assert so.Run(run).result["finished"] and len(pd.read_csv(folder / "sweep" / "results.csv")) == 7
+        assert so.Run(run).result["finished"] and pd.read_csv(folder / "sweep" / "results.csv")["seed"].count() == 6

@@ -75,6 +75,8 @@ def _explain(error: ErrorDetails, name: str, known: Collection[str]) -> str:
 
 
 def _is_about_another_form(error: ErrorDetails) -> bool:
+    if len(error["loc"]) > 2:  # the setting, its form, and a place inside the value: so that form was meant
+        return False
     return error["type"].endswith("_type") or (error["type"] == "literal_error" and not isinstance(error["input"], str))
 
 

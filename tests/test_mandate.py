@@ -10,6 +10,7 @@ from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.envs.portfolio import PortfolioEnv
 from sb3_semioffline.evaluation.track import Track
 from sb3_semioffline.simulation.passive import benchmark
+from sb3_semioffline.zoo.parsing import parse_pairs
 
 TICKERS = list("ABCDEFGH")
 DAYS = range(100, 145)
@@ -216,6 +217,7 @@ def test_what_a_group_cannot_take_stays_invested():
         ({"benchmark": "A", "max_weight": 0.2}, "the benchmark, A, breaks max_weight"),
         ({"benchmark": {"A": 60, "B": 40}}, "benchmark must be a number of at most 10"),
         ({"benchmark": {"A": 0.6, "cash": 0.1}}, "must sum to 1"),
+        ({"benchmark": {"A": None}}, "benchmark must be a number, not None"),
         ({"benchmark": "SPY"}, "benchmark names SPY"),
         ({"benchmark": "index"}, "needs an index"),
         ({"groups": {"g": {"tickers": ["Z"], "max": 0.3}}}, "the group g names Z"),
@@ -236,3 +238,8 @@ def test_what_a_group_cannot_take_stays_invested():
 def test_a_mandate_that_cannot_be_kept_is_refused_by_name(settings, message):
     with pytest.raises(UserError, match=message):
         PortfolioEnv.make_simulator(random_prices(np.random.default_rng(0)), settings)
+
+
+def test_a_mapping_can_be_typed_without_spaces():
+    typed = parse_pairs(["benchmark:{SPY:0.6,BRK.B:.4}", "groups:{tech:{tickers:[A,B],min:-0.1}}"])
+    assert typed == {"benchmark": {"SPY": 0.6, "BRK.B": 0.4}, "groups": {"tech": {"tickers": ["A", "B"], "min": -0.1}}}

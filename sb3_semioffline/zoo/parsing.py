@@ -46,6 +46,8 @@ def parse_value(text: str) -> object:
     try:
         if text.startswith("dict("):
             return _literal(ast.parse(text, mode="eval").body)
+        if text.startswith("{") and ": " not in text:  # {SPY:0.6}, typed as name:value is, lacks YAML's space
+            return yaml.load(re.sub(r":(?=[-.\d\[{])", ": ", text), TypedByHand)
         return yaml.load(text, TypedByHand)
     except (yaml.YAMLError, SyntaxError, ValueError):
         return text
