@@ -164,7 +164,8 @@ def shift(args, folder):
             so.synthetic_prices(days=5000, strength=0.05, shift_day=day, seed=seed) for day in (None, 2500)
         )
         for ns, stnr in ((True, True), (True, False), (False, True), (False, False)):
-            hyperparams = {"policy_kwargs": {"non_stationary": ns, "stationary": stnr}}
+            # At full trust, since an agent that is held at the benchmark would say nothing about its state.
+            hyperparams = {"policy_kwargs": {"non_stationary": ns, "stationary": stnr}, "validation.evidence": None}
             env_kwargs = {"data": calm, "test_start": calm.index[2500]}
             run = so.train(
                 "scmdp_sac", "Portfolio-v0", seed=seed, folder=folder, env_kwargs=env_kwargs, hyperparams=hyperparams
