@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -83,6 +82,8 @@ def check_config_keys(name: str, config: Mapping[str, Any]) -> None:
 
 @cache
 def _installed() -> dict[str, str]:
+    from importlib.metadata import entry_points  # slow enough to delay --help
+
     return {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
