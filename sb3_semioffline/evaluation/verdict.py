@@ -81,6 +81,13 @@ class Verdict:
         """The daily returns to beat: the benchmark's, with no more costs than the agent paid."""
         return self.benchmark.returns + self.saved_costs
 
+    @property
+    def sharpe_difference(self) -> float:
+        """The agent's Sharpe ratio less the yardstick's, whatever the verdict tests."""
+        cash = self.agent.cash_returns(self.risk_free)
+        days_a_year = self.agent.days_a_year
+        return sharpe(self.agent.returns - cash, days_a_year) - sharpe(self.yardstick - cash, days_a_year)
+
     @cached_property
     def measure(self) -> Measure:
         """What the verdict tests."""
@@ -128,12 +135,11 @@ class Verdict:
         excess = deflated_excess_sharpe(agent.returns, self.yardstick, agent.days_a_year, self.trials)
         extra_impact = agent.impact_shares.mean() - self.benchmark.impact_shares.mean()
         cash = agent.cash_returns(self.risk_free)
-        own_sharpe, other_sharpe = (sharpe(one - cash, agent.days_a_year) for one in (agent.returns, self.yardstick))
         return {
             "tested": self.measure.name,
             "difference": self.comparison.difference,
             "interval": self.comparison.interval,
-            "sharpe_difference": own_sharpe - other_sharpe,
+            "sharpe_difference": self.sharpe_difference,
             "volatility": self._risk_evidence("volatility"),
             "drawdown": self._risk_evidence("drawdown"),
             "capacity": capacity(float(daily_gain), float(extra_impact), agent.simulator.mandate.cash),

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import sb3_semioffline
 from sb3_semioffline.evaluation.backtesting import BacktestOptions, is_picked_late, run_backtest
-from sb3_semioffline.evaluation.metrics import sharpe
 from sb3_semioffline.evaluation.strategies import in_turn
 from sb3_semioffline.evaluation.track import Track, paper_windows
+from sb3_semioffline.evaluation.verdict import Verdict
 from sb3_semioffline.files import write_text
 from sb3_semioffline.market.lookahead import leaking_features
 from sb3_semioffline.market.spans import first_day
-from sb3_semioffline.simulation.passive import benchmark, equal_weight, passive_simulator, saved_costs
+from sb3_semioffline.simulation.passive import benchmark, equal_weight, passive_simulator
 from sb3_semioffline.simulation.simulator import Simulator, Strategy
 from sb3_semioffline.zoo.inference.ensemble import Ensemble, learning_curves
 from sb3_semioffline.zoo.parts import Extensions
@@ -89,11 +91,9 @@ class CellBacktest:
         def row(label: str, seed: int | None, trader: Simulator, strategy: Strategy) -> Row:
             track = Track.follow(trader, strategy, spans["test"])
             figures = track.figures()
-            to_beat = yardstick.returns + saved_costs(track.cost_shares, yardstick.cost_shares)
-            own_sharpe, other_sharpe = (
-                sharpe(one - track.cash_returns(), track.days_a_year) for one in (track.returns, to_beat)
-            )
-            figures["sharpe_difference"] = own_sharpe - other_sharpe
+            in_sample = np.zeros(len(track.days), dtype=bool)
+            verdict = Verdict(track, yardstick, in_sample, leaks={}, trials=self.trials, risk_free=0.0)
+            figures["sharpe_difference"] = verdict.sharpe_difference
             for span, days in spans.items():
                 windows = paper_windows(trader, strategy, days) or {}
                 figures |= {f"{span}_{short}": windows.get(name) for name, short in PAPER_NAMES.items()}
