@@ -1,9 +1,11 @@
 # The package's exports. Editors and type checkers read them here, and so does lazy_loader at run time.
 from .baselines.bcq import BCQSAC as BCQSAC
+from .baselines.boosted import Boosted as Boosted
 from .baselines.cql import CQLSAC as CQLSAC
 from .baselines.imitation import Imitation as Imitation
 from .baselines.offline import OfflineSAC as OfflineSAC
 from .common.keep_best import KeepBest as KeepBest
+from .common.starting import start_from_prior as start_from_prior
 from .common.trust import with_trust as with_trust
 from .data.prices import Prices as Prices
 from .data.sources import load_prices as load_prices

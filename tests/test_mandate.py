@@ -170,7 +170,9 @@ def test_gradients_pass_gradcheck(seed):
             state = simulator.act_for_a_bar(state, action[None])
         return state.account.wealth / simulator.mandate.cash
 
-    actions = th.tensor(rng.uniform(-0.5, 0.5, (4, 10)), requires_grad=True)
+    drawn = rng.uniform(-0.5, 0.5, (4, 10))
+    drawn[:, -2] = abs(drawn[:, -2])  # a reserve below 0 does nothing, and has a gradient on purpose
+    actions = th.tensor(drawn, requires_grad=True)
     assert th.autograd.gradcheck(final_wealth, actions, atol=1e-7, fast_mode=True)
     assert th.autograd.grad(final_wealth(actions), actions)[0].abs().max() > 1e-6
 

@@ -87,7 +87,7 @@ def test_a_run_outlives_its_price_file(prices, tmp_path):
 def test_a_checkpoint_restores_everything(prices, tmp_path, algo, env, hyperparams, attributes):
     config = make_config(algo, env, hyperparams=hyperparams | {"learning_starts": 0, "validation.n_evaluations": 1})
     saved, restored = (make_model(config, {"data": prices}, "cpu", None) for _ in range(2))
-    kept, kept_again = (make_keep_best(config, {"data": prices}) for _ in range(2))
+    kept, kept_again = (make_keep_best(config, {"data": prices}, model) for model in (saved, restored))
     save_checkpoint(tmp_path / "model.zip", saved.learn(160, kept), kept)
     attributes = [attrgetter(name) for name in ("num_timesteps", "_n_updates", "replay_buffer.pos", *attributes)]
 

@@ -39,7 +39,7 @@ def reached(model, loss):
 def test_each_loss_reaches_the_parameters_that_the_paper_says(model):
     model.policy.zero_grad()
     learners, batch = model.policy.features_extractor, model.sample(32)
-    state = learners.encode(batch.inputs)
+    state = model.policy.encode(batch.inputs)
     losses = learners.losses(state, batch.inputs, batch.next_inputs.observation["indicators"])
     for name in ("ns", "stnr"):
         assert reached(model, losses[f"{name}_l2"]) == {f"{name}.posterior", f"{name}.decoder"}
@@ -72,9 +72,9 @@ def test_densities_match_torch(model):
     assert th.allclose(kl_divergence(q, p), expected, atol=1e-5)
 
     inputs = model.sample(4).inputs
-    state = model.policy.features_extractor.encode(inputs)
-    mu, log_sigma = model.actor.gaussian(state, inputs.present)
-    rows, log_prob = model.actor.action_log_prob(state, inputs.present)
+    state = model.policy.encode(inputs)
+    mu, log_sigma = model.actor.selection.gaussian(state, inputs.present)
+    rows, log_prob = model.actor.selection.action_log_prob(state, inputs.present)
     squashed = th.distributions.TransformedDistribution(normal(mu, log_sigma.exp()), th.distributions.TanhTransform())
     each = squashed.log_prob(th.cat([rows[..., 0], rows[:, 0, 1:]], 1))
     assert th.allclose(log_prob[..., 0], each[:, :6] + each[:, 6:].sum(1, keepdim=True), atol=1e-2)
@@ -122,7 +122,7 @@ def test_masking_zeroes_half_of_the_assets_in_updates_only(prices):
 @pytest.mark.parametrize("env", [{}, PAPER])
 def test_reordering_tickers_only_reorders_the_weights(bars, env):
     model, tickers = trained(bars, env=env), sorted(set(bars["ticker"]))
-    model.actor.head.bias.data[0] = 0.5  # so that it buys
+    model.actor.selection.head.bias.data[0] = 0.5  # so that it buys
     envs = (gym.make("Portfolio-v0", data=bars, span="test", tickers=t, **env) for t in (tickers, tickers[::-1]))
     first, second = (backtest(model, env, classical=False).targets for env in envs)
     assert first.iloc[-1, :-1].std() > 1e-3
@@ -162,12 +162,19 @@ def test_replay_gives_back_what_sb3s_own_buffer_does(bars):
 
 
 def test_asset_rewards_average_to_the_gain_over_equal_weights(prices):
-    day, *_, rewards, _ = (buffer := trained(prices, 96).replay_buffer).table[:96].split(buffer.widths, 1)
+    day, before, after, _, rewards, _ = trained(prices, 96).replay_buffer.columns(slice(96))
     plain = trained(prices, 96, credit="portfolio", relative=False).replay_buffer.table[:96, -2]
     returns = prices.pct_change().mean(axis=1)
     aversion = 0.5 / 252**0.5 / returns.rolling(252, min_periods=21).std().shift()
     passive = 100 * (returns - aversion / 2 * returns**2).to_numpy()[day[:, 0].long() + 1]
-    assert rewards.mean(1).numpy() == pytest.approx(plain.numpy() - passive, abs=1e-4)
+
+    # An order fills at the next close, so a step is credited with the day after, in place of its own.
+    def gain_over_equal_weights(account, day):
+        return 100 * ((account[:, :-1].numpy() - 1 / 6) * prices.pct_change().to_numpy()[day + 1]).sum(1)
+
+    day = day[:, 0].long().numpy()
+    shift = gain_over_equal_weights(after, day + 1) - gain_over_equal_weights(before, day)
+    assert rewards.mean(1).numpy() == pytest.approx(plain.numpy() - passive + shift, abs=1e-4)
 
 
 def test_replay_is_small():

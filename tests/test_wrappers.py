@@ -130,7 +130,7 @@ def test_validation_scores_the_wrapped_reward(prices):
     def make(span):
         return sb3_make_vec_env("Portfolio-v0", env_kwargs={"data": prices, "span": span}, wrapper_class=LovesCash)
 
-    model = SCMDPSAC("MultiInputPolicy", make("train"), learning_starts=1000)
+    model = SCMDPSAC("MultiInputPolicy", make("train"), learning_starts=1000, policy_kwargs={"whole_market": False})
     model.policy.actor.head.bias.data[2] = 1  # the reserve's mean
     keep_best = KeepBest(make("validation"), 1)
     model.learn(1, keep_best)

@@ -12,10 +12,12 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_semioffline.common.extractors import AssetExtractor, SingleRow
-from sb3_semioffline.common.inputs import Inputs
+from sb3_semioffline.common.inputs import N_ACCOUNT, Inputs
+from sb3_semioffline.common.market_view import MarketActor, MarketView
 from sb3_semioffline.common.networks import (
     AssetActor,
     AssetCritic,
+    GaussianActor,
     OrdinaryActor,
     OrdinaryCritic,
     RowActor,
@@ -43,6 +45,8 @@ class AssetPolicy(Trusted, PortfolioPolicy):
     :param latent_dim: The size of each state learner's latent
     :param non_stationary: Whether to use this state learner, or else its raw input
     :param stationary: Likewise
+    :param whole_market: Whether it also sees the market as a whole and each asset's beta, weighs its inputs by their
+        relevance, times the market and can hold the prior. ``SCMDPSAC`` and ``Hindsight`` turn this on by default
     :param net_arch: The hidden layers of the actor and the critics, or ``dict(pi=[...], qf=[...])``
     :param activation_fn: The hidden layers' activation, in the default extractor too
     :param features_extractor_class: Replaces the state learners. An ``AssetExtractor`` describes each asset. The
@@ -55,6 +59,7 @@ class AssetPolicy(Trusted, PortfolioPolicy):
     # What a subclass's constructor gives `non_stationary` and `stationary` by default.
     has_learners_by_default: ClassVar[bool] = True
     centres_indicators: ClassVar[bool] = True
+    can_see_whole_market: ClassVar[bool] = True
 
     @checked
     def __init__(
@@ -73,6 +78,7 @@ class AssetPolicy(Trusted, PortfolioPolicy):
         features_extractor_kwargs: dict[str, Any] | None = None,
         optimizer_class: OptimizerClass = th.optim.AdamW,
         optimizer_kwargs: dict[str, Any] | None = None,
+        whole_market: bool | None = None,
     ):
         learners = {"latent_dim": latent_dim, "non_stationary": non_stationary, "stationary": stationary}
         settings = learners | {
@@ -84,6 +90,7 @@ class AssetPolicy(Trusted, PortfolioPolicy):
             "features_extractor_kwargs": features_extractor_kwargs,
             "optimizer_class": optimizer_class,
             "optimizer_kwargs": optimizer_kwargs,
+            "whole_market": whole_market,
         }
         # A decay of 0 is passed on too, as AdamW's own default is not 0.
         decay = {"weight_decay": weight_decay} if weight_decay or takes(optimizer_class, "weight_decay") else {}
@@ -100,8 +107,17 @@ class AssetPolicy(Trusted, PortfolioPolicy):
 
         self.activation_fn = activation_fn
         self.actor_arch, self.critic_arch = self._split_arch(self.default_arch(width) if net_arch is None else net_arch)
+        self.market_view = MarketView(self.features_extractor.n_indicators) if whole_market else None
         self.actor: RowActor = self.make_actor(self.state_dim)
+        if whole_market:
+            self._add_prior_and_timing()
         self._build(lr_schedule(1))
+
+    def _add_prior_and_timing(self) -> None:
+        if not (self.can_see_whole_market and isinstance(self.actor, GaussianActor)):
+            raise UserError(f"{type(self).__name__} cannot have whole_market, which needs the shared Gaussian actor")
+        self.actor = MarketActor(self.actor, self.features_extractor.n_indicators, self.n_shared)
+        self.timing_trust = th.ones(())
 
     def _refuse_learner_settings(self, given: dict[str, int]) -> None:
         for name, value in given.items():
@@ -128,14 +144,17 @@ class AssetPolicy(Trusted, PortfolioPolicy):
     @property
     def state_dim(self) -> int:
         """The length of a row of the state."""
-        return self.features_extractor.state_dim
+        return self.features_extractor.state_dim + (self.market_view.n_columns if self.market_view else 0)
 
     def make_actor(self, state_dim: int) -> RowActor:
         return AssetActor(state_dim, self.n_shared, self.actor_arch, self.activation_fn)
 
     def encode(self, inputs: Inputs) -> th.Tensor:
         """The state, as batch x rows x ``state_dim``."""
-        return self.features_extractor.encode(inputs)
+        if self.market_view is None:
+            return self.features_extractor.encode(inputs)
+        state = self.features_extractor.encode(self.market_view.weighed(inputs))
+        return th.cat([state[..., :-N_ACCOUNT], self.market_view.columns(inputs), state[..., -N_ACCOUNT:]], -1)
 
     def present(self, inputs: Inputs) -> th.Tensor:
         """Batch x rows x 1: which rows of the state count."""
@@ -155,11 +174,20 @@ class AssetPolicy(Trusted, PortfolioPolicy):
         if deterministic:
             return self.best_action(state, self.present(inputs))
         rows, _ = self.actor.action_log_prob(state, self.present(inputs))
-        return as_action(rows)
+        if self.market_view is None:
+            return as_action(rows)
+        return self.best_action(state, self.present(inputs)).lerp(as_action(rows), self.trust)
 
     def best_action(self, state: th.Tensor, present: th.Tensor) -> th.Tensor:
         """The deterministic action, as the env takes it."""
-        return self.actor(state, present)
+        if not isinstance(self.actor, MarketActor):
+            return self.actor(state, present)
+        assert self.timing_trust is not None
+        mu, _ = self.actor.gaussian(state, present, self.trust, self.timing_trust)
+        return (self.actor.centre(state) + mu).tanh()
+
+    def action_scale(self) -> th.Tensor:
+        return self.trust if self.market_view is None else th.ones_like(self.trust)
 
 
 class AssetSACPolicy(AssetPolicy):
@@ -196,7 +224,8 @@ class AssetSACPolicy(AssetPolicy):
         return 1 + self.n_shared if self.values_each_asset else self.n_assets + self.n_shared
 
     def make_critic(self) -> RowCritic:
-        return AssetCritic(self.state_dim, self.n_shared, self.critic_arch, self.activation_fn, self.n_critics)
+        direct = self.market_view is not None
+        return AssetCritic(self.state_dim, self.n_shared, self.critic_arch, self.activation_fn, self.n_critics, direct)
 
     def target_state(self, inputs: Inputs, state: th.Tensor) -> th.Tensor:
         """What the target critics read, where the actor reads ``state``."""
@@ -217,6 +246,7 @@ class OrdinarySACPolicy(AssetSACPolicy):
 
     values_each_asset = False
     centres_indicators = False
+    can_see_whole_market = False
 
     def __init__(self, *args: Any, activation_fn: Activation = nn.ReLU, **kwargs: Any):
         super().__init__(*args, activation_fn=activation_fn, **kwargs)
@@ -261,6 +291,14 @@ class OrdinarySACPolicy(AssetSACPolicy):
         follow(self.extractor_target, self.features_extractor, tau)
         for live, target in zip(self.features_extractor.buffers(), self.extractor_target.buffers(), strict=True):
             target.copy_(live)  # such as batch normalisation's statistics
+
+
+def with_whole_market(policy_class: type, policy_kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A new model's ``policy_kwargs``. A stored model keeps its own, in which a missing ``whole_market`` is off."""
+    is_able = issubclass(policy_class, AssetPolicy) and policy_class.can_see_whole_market
+    is_open = policy_kwargs.get("whole_market") is None
+    passes_it_on = takes(policy_class, "whole_market") or takes(policy_class, "kwargs")
+    return policy_kwargs | {"whole_market": True} if is_able and is_open and passes_it_on else policy_kwargs
 
 
 @th.no_grad()

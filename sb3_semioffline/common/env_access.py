@@ -117,6 +117,11 @@ def lookup_simulator(env: AnyEnv | None) -> PortfolioSimulator | None:
     return None if any(isinstance(layer, VecNormalize) for layer in layers(env)) else simulator
 
 
+def reads_market(env: AnyEnv) -> bool:
+    """Whether ``training_market`` takes this env."""
+    return lookup_simulator(env) is not None and market_envs(env)[0].span == "train" and not changing_wrappers(env)
+
+
 def training_market(env: AnyEnv | None, purpose: str = "learning with hindsight") -> TrainingMarket:
     """
     For a learner that reads the market's arrays and does not step the env. It would pass over any wrapper.

@@ -62,7 +62,8 @@ class MarketReplayBuffer(ReplayBuffer):
     ``optimize_memory_usage`` says.
 
     :param per_asset: Give each asset its own reward, such that their mean is the portfolio's
-    :param relative: Subtract the benchmark's reward, which no action changes
+    :param relative: Subtract the benchmark's reward, which no action changes, and credit each action with the
+        returns from its own fill to the next
     :param reward_scale: Multiplies the rewards
     """
 
@@ -129,6 +130,7 @@ class MarketReplayBuffer(ReplayBuffer):
             warnings.warn("the replay buffer held days that are not this env's, and has been emptied", stacklevel=2)
             self.reset()
         self._simulator = simulator
+        self._last_day = market_envs(env)[0].days[-1]
         self._schedule = Schedule(simulator.market.to(self.device), simulator.mandate.rebalance)
         self.digest = simulator.market.digest
 
@@ -160,7 +162,7 @@ class MarketReplayBuffer(ReplayBuffer):
         if self.handle_timeout_termination:
             terminated = done & ~np.array([info.get("TimeLimit.truncated", False) for info in infos])
         credit = np.array([info["credit"] for info in infos])
-        rewards = self.rewards_of(day, obs["account"][:, :-1], reward[:, None], credit)
+        rewards = self.rewards_of(day, obs["account"][:, :-1], next_obs["account"][:, :-1], reward[:, None], credit)
         columns = [day[:, None], obs["account"], next_obs["account"], action, rewards, terminated[:, None]]
         self._append(th.as_tensor(np.concatenate(columns, axis=1, dtype=np.float32), device=self.device))
 
@@ -180,18 +182,20 @@ class MarketReplayBuffer(ReplayBuffer):
                 self.pos = self.protected
                 self.full = True
 
-    def rewards_of(self, day: np.ndarray, weights: np.ndarray, reward: np.ndarray, credit: np.ndarray) -> np.ndarray:
+    def rewards_of(
+        self, day: np.ndarray, weights: np.ndarray, next_weights: np.ndarray, reward: np.ndarray, credit: np.ndarray
+    ) -> np.ndarray:
         """
         The rewards to learn from, as batch x assets, or batch x 1 for the whole portfolio.
 
-        :param weights: Each asset's share of wealth before the step
+        :param weights: Each asset's share of wealth before the step, and ``next_weights`` after it
         :param reward: The env's, as batch x 1
         :param credit: Each asset's part of the step's return
         """
         step = self._step(day)
         rewards = self._split(step, reward, credit)
         if self.relative:
-            rewards -= self._passive_rewards(step, weights)
+            rewards -= self._unearned(step, weights, next_weights)
         return self._as_stored(day, rewards)
 
     def _step(self, day: np.ndarray) -> Step:
@@ -203,6 +207,29 @@ class MarketReplayBuffer(ReplayBuffer):
         slope = self.simulator.objective.slope(total(credit), step.backdrop)
         rewards = self.simulator.settings.reward_scale * slope * credit
         return rewards + step.equal_weights * (reward - total(rewards))
+
+    def _unearned(self, step: Step, weights: np.ndarray, next_weights: np.ndarray) -> np.ndarray:
+        """What a relative reward is less than the plain one."""
+        # Until an order fills, the holdings are those of the decision before. If their gain stayed in this step's
+        # reward, a signal that lasts one day would be gone from the state by the time that it paid.
+        earned_before = self._gain_until_fill(step.day, weights)
+        earned_later = self._gain_until_fill(step.next_day, next_weights)
+        return self._passive_rewards(step, weights) + earned_before - earned_later
+
+    def _gain_until_fill(self, day: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Each asset's part of the gain over the benchmark, from a close to the fill of its orders."""
+        simulator = self.simulator
+        fill_day = day + simulator.broker.fill_delay
+        is_in_span = fill_day <= self._last_day
+        prices = simulator.broker.fill_prices[np.minimum(fill_day, self._last_day)]
+        returns = (prices / simulator.market.close[day] - 1) * is_in_span[:, None]
+
+        # As in `_passive_rewards`, the market's own move is shared equally.
+        equal_weights = simulator.market.equal_weights(day)
+        overweight = weights - simulator.benchmark_weights(day)
+        own_overweight = overweight - equal_weights * total(overweight)
+        gain = overweight * returns - own_overweight * total(equal_weights * returns)
+        return simulator.settings.reward_scale * gain
 
     def _passive_rewards(self, step: Step, weights: np.ndarray) -> np.ndarray:
         """Each asset's part of the benchmark's reward."""
@@ -234,7 +261,8 @@ class MarketReplayBuffer(ReplayBuffer):
         if relative != self.relative:
             day = stored_rows.day[:, 0].long().cpu().numpy()
             weights = stored_rows.account[:, :-1].cpu().numpy()
-            passive = self._as_stored(day, self._passive_rewards(self._step(day), weights))
+            next_weights = stored_rows.next_account[:, :-1].cpu().numpy()
+            passive = self._as_stored(day, self._unearned(self._step(day), weights, next_weights))
             stored_rows.rewards.add_(th.as_tensor(-passive if relative else passive).to(self.table))
         if reward_scale != self.reward_scale:
             stored_rows.rewards.mul_(reward_scale / self.reward_scale)

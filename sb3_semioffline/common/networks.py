@@ -66,18 +66,28 @@ class GaussianActor(RowActor):
     def gaussian(self, state: th.Tensor, present: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """Mu and log sigma, each with the shape of the env's action."""
 
+    def centre(self, state: th.Tensor) -> th.Tensor | float:
+        """Added to every action before tanh. The entropy bonus draws the action towards it."""
+        return 0.0
+
+    def reach(self, mu: th.Tensor) -> th.Tensor | float:
+        """For each entry, how far from the ``centre`` the entropy bonus spreads it, with SAC's usual reach as 1."""
+        return 1.0
+
     def forward(self, state: th.Tensor, present: th.Tensor) -> th.Tensor:
         mu, _ = self.gaussian(state, present)
-        return mu.tanh()
+        return (self.centre(state) + mu).tanh()
 
     def action_log_prob(self, state: th.Tensor, present: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         mu, log_sigma = self.gaussian(state, present)
         noise = th.randn_like(mu)
-        action = (mu + log_sigma.exp() * noise).tanh()
+        reach = self.reach(mu)
+        drawn = mu / reach + log_sigma.exp() * noise
+        action = (self.centre(state) + reach * drawn).tanh()
 
         # The Gaussian's density, divided by the slope of tanh.
         log_density = -0.5 * noise.square() - LOG_SQRT_TWO_PI - log_sigma
-        log_prob = log_density - (1 + TANH_EPSILON - action.square()).log()
+        log_prob = log_density - (1 + TANH_EPSILON - drawn.tanh().square()).log()
 
         n_rows = state.shape[1]
         row_log_prob = log_prob[:, :n_rows] + log_prob[:, n_rows:].sum(1, keepdim=True)
@@ -152,10 +162,16 @@ class AssetCritic(RowCritic):
 
     A gain is a forecast times a position. A plain MLP has to discover that product in returns that are
     nearly all noise, and overfits first.
+
+    :param direct: Whether the holding, the cash and the action's entries are themselves among the terms. A product
+        of two networks that both start small is slow to leave zero
     """
 
-    def __init__(self, state_dim: int, n_shared: int, hidden: list[int], activation_fn: Activation, n_critics: int):
+    def __init__(
+        self, state_dim: int, n_shared: int, hidden: list[int], activation_fn: Activation, n_critics: int, direct: bool
+    ):
         super().__init__()
+        self.direct = direct
         self.market = StackedMLP(n_critics, [state_dim - N_ACCOUNT, *hidden, N_PRODUCTS], activation_fn)
         # A position is only a few numbers, so half the width serves. Its first output is a term of its own.
         narrow = [max(width // 2, 1) for width in hidden]
@@ -163,7 +179,10 @@ class AssetCritic(RowCritic):
 
     def forward(self, state: th.Tensor, action: th.Tensor) -> th.Tensor:
         holding = state[..., -N_ACCOUNT:].expand(*action.shape[:-1], -1)
-        position = self.position(th.cat([holding, action], -1))
+        plain_position = th.cat([holding, action], -1)
+        position = self.position(plain_position)
+        if self.direct:
+            position = position + nn.functional.pad(plain_position, (1, N_PRODUCTS - plain_position.shape[-1]))
         market = self.market(state[..., :-N_ACCOUNT])
         if action.ndim > state.ndim:  # one view of the market serves all the stacked actions
             market = market[:, None]

@@ -3,7 +3,7 @@
 import warnings
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -11,11 +11,13 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import check_for_correct_spaces
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_semioffline.common.env_access import AnyEnv
+from sb3_semioffline.common.env_access import AnyEnv, reads_market, training_market
 from sb3_semioffline.common.extractors import indicators_shape
 from sb3_semioffline.common.portfolio_policy import PortfolioPolicy
-from sb3_semioffline.common.seen import mark_seen
+from sb3_semioffline.common.relevance import measure_relevance
+from sb3_semioffline.common.seen import last_day_of, mark_seen
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.settings import NonNegative
 
@@ -31,9 +33,33 @@ def diverged(step: int, sign: str) -> UserError:
 
 
 class PortfolioAlgorithm(BaseAlgorithm):
-    """An SB3 algorithm that takes an env with any number of assets, if its policy's weights fit any."""
+    """
+    An SB3 algorithm that takes an env with any number of assets, if its policy's weights fit any.
+
+    :cvar learns_from_several_markets: Whether it honours ``add_env``
+    """
 
     policy: PortfolioPolicy
+    learns_from_several_markets: ClassVar[bool] = False
+    other_envs: tuple[VecEnv, ...] = ()
+
+    @property
+    def envs(self) -> list[VecEnv]:
+        """Its own env, then those of ``add_env``."""
+        return [] if self.env is None else [self.env, *self.other_envs]
+
+    def add_env(self, env: GymEnv) -> None:
+        """
+        Learn from a further market too. The markets take turns, and can differ in their assets and calendars.
+
+        :param env: With the same inputs as the model's own env, and as many rows
+        """
+        if not self.learns_from_several_markets:
+            raise UserError(
+                f"{type(self).__name__} learns from one market; hindsight, scmdp_sac and boosted take several"
+            )
+        check_for_correct_spaces(env, *self.policy.spaces_for(indicators_shape(env.observation_space)[0]))
+        self.other_envs = (*self.other_envs, self._wrap_env(env, self.verbose))
 
     def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
         check_choice("policy", policy_name, self.policy_aliases)
@@ -89,5 +115,27 @@ class PortfolioAlgorithm(BaseAlgorithm):
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise UserError("the model has no env to learn in; pass env= to load, or call set_env")
-        mark_seen(self)
-        return super()._setup_learn(*args, **kwargs)
+        mark_seen(self, max(filter(None, map(last_day_of, self.envs)), default=None))
+        total_timesteps, callback = super()._setup_learn(*args, **kwargs)
+        self.weigh_inputs()  # only now, so that callbacks are first shown the policy as it came
+        return total_timesteps, callback
+
+    def weigh_inputs(self) -> None:
+        """
+        Measure the relevance of each input on the training days; ``learn`` does so as it begins.
+
+        An input keeps what it has shown on any earlier days, as the weights may rest on it.
+        """
+        view = self.policy.market_view
+        if view is None:
+            return
+        if all(map(reads_market, self.envs)):
+            relevance = measure_relevance([training_market(env) for env in self.envs])
+            view.asset_relevance.clamp_(min=relevance.asset.to(self.device))
+            view.market_relevance.clamp_(min=relevance.market.to(self.device))
+        else:  # returns do not say what a wrapper, or another kind of env, rewards
+            view.asset_relevance.fill_(1)
+            view.market_relevance.fill_(1)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "other_envs"]

@@ -13,7 +13,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_semioffline.common.extractors import AssetExtractor, WithContext, indicators_shape
-from sb3_semioffline.common.trust import trust_of
+from sb3_semioffline.common.market_view import MarketView
+from sb3_semioffline.common.trust import Trusted
 from sb3_semioffline.errors import UserError
 
 # An optimiser's class, or anything that is called as one.
@@ -57,6 +58,7 @@ class PortfolioPolicy(BasePolicy):
             squash_output=True,
         )
         self.settings = settings
+        self.market_view: MarketView | None = None
         if not isinstance(action_space, spaces.Box) or len(action_space.shape) != 1:
             raise UserError("this policy needs a flat, continuous action")
         self.n_shared = action_space.shape[0] - self.n_assets
@@ -89,9 +91,8 @@ class PortfolioPolicy(BasePolicy):
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         """The actions of ``predict``, for a batch of observations as tensors."""
-        trust = trust_of(self)
         action = self._predict(obs, deterministic)
-        return action if trust is None else trust * action
+        return self.action_scale() * action if isinstance(self, Trusted) else action
 
     def predict(
         self,

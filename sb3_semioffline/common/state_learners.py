@@ -144,10 +144,10 @@ class StateLearners(AssetExtractor):
         """
         Each learner's reconstruction error and KL(posterior, prior), as ``ns_l2``, ``ns_kl``, ``stnr_l2``, ``stnr_kl``.
 
-        :param state: ``encode(inputs)``, which holds the priors; as rows, or flattened
+        :param state: It starts with ``encode(inputs)``, which holds the priors; as rows, or flattened
         :param tomorrow: The next day's indicators
         """
-        rows = state.reshape(len(state), -1, self.state_dim)
+        rows = state.reshape(*inputs.present.shape[:2], -1)
         terms = {}
         if self.ns:
             prior = rows[..., : self.ns_dim]

@@ -1,8 +1,8 @@
 """
 Trust: the share of its action that a policy really takes.
 
-The zero action holds the benchmark. So a policy with a trust of 0 does nothing, and one with 1 does all that it
-has learned. ``KeepBest`` sets it by the evidence on validation.
+The zero action holds the benchmark. So a policy with a trust of 0 holds that, or its prior if it has one, and a
+policy with 1 does all that it has learned. ``KeepBest`` sets the trust by the evidence on validation.
 """
 
 from collections.abc import Mapping
@@ -20,18 +20,24 @@ class Trusted(BasePolicy):
     """A policy whose ``predict`` is scaled by its ``trust``, which is saved with its weights."""
 
     trust: th.Tensor
+    timing_trust: th.Tensor | None
 
     def __init__(self, *args: Any, **kwargs: Any):
         super().__init__(*args, **kwargs)
         self.register_buffer("trust", th.ones(()))
+        self.register_buffer("timing_trust", None)  # only a policy that times the market apart has one
 
     def predict(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         actions, state = super().predict(*args, **kwargs)
-        return actions * self.trust.item(), state
+        return actions * self.action_scale().item(), state
+
+    def action_scale(self) -> th.Tensor:
+        """What the trust makes of the whole action. It is 1 for a policy that applies its trust part by part."""
+        return self.trust
 
     def set_training_mode(self, mode: bool) -> None:
         if mode:  # the weights are about to change, and the evidence was about the old ones
-            self.trust.fill_(1)
+            set_trust(self, 1.0)
         self.set_layers_mode(mode)
 
     def set_layers_mode(self, training: bool) -> None:
@@ -72,7 +78,14 @@ def trust_of(policy: object) -> float | None:
     return policy.trust.item() if isinstance(policy, Trusted) else None
 
 
-def set_trust(policy: BasePolicy, trust: float) -> None:
-    """Set the trust of a policy that has one."""
+def timing_trust_of(policy: object) -> float | None:
+    """None for a policy whose timing has no trust of its own."""
+    return policy.timing_trust.item() if isinstance(policy, Trusted) and policy.timing_trust is not None else None
+
+
+def set_trust(policy: BasePolicy, trust: float, timing_trust: float | None = None) -> None:
+    """Set the trusts that a policy has. That in its timing is by default the same."""
     if isinstance(policy, Trusted):
         policy.trust.fill_(trust)
+        if policy.timing_trust is not None:
+            policy.timing_trust.fill_(trust if timing_trust is None else timing_trust)

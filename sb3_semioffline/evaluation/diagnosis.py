@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.common.agents import Agent, FunctionAgent, ModelAgent, policy_of
-from sb3_semioffline.common.trust import trust_of
+from sb3_semioffline.common.market_view import prior_trust_of
+from sb3_semioffline.common.trust import timing_trust_of, trust_of
 from sb3_semioffline.evaluation.track import Track
 from sb3_semioffline.market.calendar import MONTH
 from sb3_semioffline.market.listings import last_priced_days
@@ -26,7 +27,10 @@ STALE = pd.Timedelta(days=4)
 
 def diagnose_agent(agent: Strategy, track: Track) -> list[str]:
     """Name an agent that never trades, saturates its actions or ignores its inputs."""
-    if isinstance(agent, Agent) and trust_of(policy_of(agent.decider)) == 0:
+    policy = policy_of(agent.decider) if isinstance(agent, Agent) else None
+    if trust_of(policy) == 0 and not timing_trust_of(policy):
+        if prior_trust_of(policy):
+            return ["The agent holds the low-risk prior and nothing that it learned, since validation showed no edge."]
         return ["The agent ignores its inputs and stays at its benchmark, since validation showed no edge."]
     findings = []
     first_purchase = (track.turnover > 0).argmax()

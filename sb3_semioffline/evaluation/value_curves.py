@@ -53,7 +53,9 @@ def sampled_days(model: BaseAlgorithm, days: range) -> list[Day]:
 
         after, settlement = simulator.step(state, as_action(action).double().cpu().numpy())
         env_reward = simulator.reward(state, after)
-        reward = buffer.rewards_of(state.day, state.steered.weights, env_reward, settlement.credit)
+        reward = buffer.rewards_of(
+            state.day, state.steered.weights, after.steered.weights, env_reward, settlement.credit
+        )
         rollout.append(Day(value.mean().item(), float(reward.mean()), bonus.mean().item()))
         state = after
     return rollout

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import cycle
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch as th
@@ -9,10 +10,11 @@ from pydantic import Field
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_semioffline.common.asset_policy import AssetPolicy
+from sb3_semioffline.common.asset_policy import AssetPolicy, with_whole_market
 from sb3_semioffline.common.env_access import training_market
 from sb3_semioffline.common.inputs import Observation, sub_universe
 from sb3_semioffline.common.market_algorithm import MarketAlgorithm, Update
+from sb3_semioffline.common.networks import GaussianActor
 from sb3_semioffline.common.portfolio_algorithm import EnvArgument, LearningRate
 from sb3_semioffline.common.state_learners import active_learners, elbo_loss
 from sb3_semioffline.errors import UserError
@@ -28,6 +30,7 @@ BETA = 0.01
 # The default horizon is this many days, or this many decisions if they take longer.
 HORIZON_DAYS = 32
 HORIZON_DECISIONS = 3
+NEUTRAL = 0.01  # a portfolio whose weights sum to less is not in the market
 PERCENT = 100  # in percent, the utility's gradient is of the size that `max_grad_norm` expects
 
 
@@ -37,12 +40,15 @@ class Outcome(NamedTuple):
 
     :param returns: Each day's return on wealth, after costs
     :param benchmark_returns: The benchmark's on the same days, before costs
+    :param anchor_returns: Those of the portfolio that the learner is charged for straying from. It is the policy's
+        prior, or else the benchmark. Unless the objective is ``active``, it holds as much cash as the account does
     :param backdrop: The return of cash, and the benchmark's usual volatility
     :param objective: The mandate's
     """
 
     returns: th.Tensor
     benchmark_returns: th.Tensor
+    anchor_returns: th.Tensor
     backdrop: Backdrop[th.Tensor]
     objective: Objective
 
@@ -65,6 +71,14 @@ class HindsightPolicy(AssetPolicy):
         without_account = observation | {"account": th.zeros_like(observation["account"])}
         return super()._predict(without_account, deterministic=True)
 
+    def actions_and_prior(self, observation: Observation) -> tuple[th.Tensor, th.Tensor]:
+        """For observations of an empty account: the actions, and what they would be had nothing been learned."""
+        inputs = self.features_extractor.prepare(observation)
+        state = self.encode(inputs)
+        actions = self.best_action(state, self.present(inputs))
+        centre = self.actor.centre(state.detach()) if isinstance(self.actor, GaussianActor) else 0.0
+        return actions, (th.zeros_like(actions) + centre).tanh()
+
 
 class Hindsight(MarketAlgorithm):
     """
@@ -78,25 +92,27 @@ class Hindsight(MarketAlgorithm):
     :param env: A portfolio env with ``weights`` actions
     :param batch_size: The number of accounts
     :param horizon: The days that a gradient flows back through; by default 32, or three decisions if that is more
-    :param risk_aversion: The price of straying from the benchmark; by default the objective's
-    :param shrinkage: A daily charge on the squared action, which keeps its entries from drifting
+    :param risk_aversion: The price of straying from the prior or the benchmark; by default the objective's
+    :param shrinkage: A daily charge on the squared scores, which keeps them from drifting
     :param beta: The weight of the state learners' KL terms, where they are used
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MultiInputPolicy": HindsightPolicy}
     policy: HindsightPolicy
+    learns_from_several_markets = True
 
     @checked
     def __init__(
         self,
         policy: str | type[HindsightPolicy],
         env: EnvArgument,
-        learning_rate: LearningRate = 3e-3,
+        learning_rate: LearningRate = 6e-3,
         batch_size: Count = 16,
         horizon: Annotated[Whole, Field(ge=2)] | None = None,
         risk_aversion: NonNegative | None = None,
         shrinkage: NonNegative = 1e-4,
         beta: NonNegative = BETA,
+        _init_setup_model: bool = True,
         **kwargs: Any,
     ):
         self.batch_size = batch_size
@@ -104,21 +120,27 @@ class Hindsight(MarketAlgorithm):
         self.risk_aversion = risk_aversion
         self.shrinkage = shrinkage
         self.beta = beta
-        super().__init__(policy, env, learning_rate, **kwargs)
+        super().__init__(policy, env, learning_rate, _init_setup_model=False, **kwargs)
+        self.policy_kwargs = with_whole_market(self.policy_class, self.policy_kwargs)
+        if _init_setup_model:
+            self._setup_model()
 
     def utility(self, outcome: Outcome) -> th.Tensor:
         """What training maximises, on the scale of a day's return: the objective, less a charge for straying."""
         objective = outcome.objective
         risk_aversion = objective.risk_aversion if self.risk_aversion is None else self.risk_aversion
-        excess = outcome.returns - outcome.benchmark_returns
+        excess = outcome.returns - outcome.anchor_returns
         return objective.utility(outcome.returns, outcome.backdrop) - 0.5 * risk_aversion * excess.square().mean()
 
     def updates(self) -> Iterator[Update]:
-        simulator, span = training_market(self.env, type(self).__name__)
-        if simulator.settings.action != "weights":
-            raise UserError("hindsight needs action='weights', as share counts have no gradient")
         if active_learners(self.policy.features_extractor) is None:
             self.warn_if_unused({"beta": BETA})
+        markets = [training_market(env, type(self).__name__) for env in self.envs]
+        return map(next, cycle([self._updates_on(*market) for market in markets]))
+
+    def _updates_on(self, simulator: PortfolioSimulator, span: range) -> Iterator[Update]:
+        if simulator.settings.action != "weights":
+            raise UserError("hindsight needs action='weights', as share counts have no gradient")
         differentiable = simulator.differentiable(self.device)
         horizon = self.horizon or max(HORIZON_DAYS, HORIZON_DECISIONS * simulator.schedule.usual_bars)
         horizon = min(horizon, len(span) // 2)
@@ -142,20 +164,17 @@ class Hindsight(MarketAlgorithm):
         days = state.day + th.arange(horizon, device=self.device)[:, None]  # days x accounts
         all_days = days.flatten()
         observation = market.observe(all_days, simulator.settings.covariance)
-        observation["account"] = th.zeros(len(all_days), self.policy.n_assets + 1, device=self.device)
-        actions = self.policy._predict(observation).unflatten(0, days.shape)
+        observation["account"] = th.zeros(len(all_days), len(market.tickers) + 1, device=self.device)
+        actions, prior_actions = self.policy.actions_and_prior(observation)
 
-        wealth_by_day = [state.account.wealth]
-        for action in actions.double():
+        accounts = [state.account]
+        for action in actions.unflatten(0, days.shape).double():
             state = simulator.act_for_a_bar(state, action)
-            wealth_by_day.append(state.account.wealth)
-        wealth = th.stack(wealth_by_day).squeeze(-1)
-        outcome = outcome_of(simulator, days, wealth)
+            accounts.append(state.account)
+        outcome = outcome_of(simulator, days, accounts, prior_actions)
 
-        scores = actions[..., :-N_SHARED]
-        reserve_and_pace = actions[..., -N_SHARED:]
-        action_size = scores.square().mean() + reserve_and_pace.square().mean()
-        objective = self.utility(outcome) - self.shrinkage * action_size
+        learned_scores = (actions - prior_actions)[..., :-N_SHARED]
+        objective = self.utility(outcome) - self.shrinkage * learned_scores.square().mean()
 
         learner_losses = self._learner_losses(observation, market.indicators, all_days)
         loss = elbo_loss(learner_losses, self.beta) - PERCENT * objective
@@ -166,22 +185,43 @@ class Hindsight(MarketAlgorithm):
         learners = active_learners(self.policy.features_extractor)
         if learners is None:
             return {}
-        assets = th.randperm(self.policy.n_assets, device=self.device)[:LEARNER_ASSETS]
+        assets = th.randperm(indicators.shape[1], device=self.device)[:LEARNER_ASSETS]
         inputs = learners.prepare(sub_universe(observation, assets))
         tomorrow = indicators[days + 1][:, assets]
-        return learners.losses(learners.encode(inputs), inputs, tomorrow)
+        return learners.losses(self.policy.encode(inputs), inputs, tomorrow)
 
 
-def outcome_of(simulator: PortfolioSimulator[th.Tensor], days: th.Tensor, wealth: th.Tensor) -> Outcome:
-    """:param wealth: At the close of each of the ``days``, and at the one after"""
+def outcome_of(
+    simulator: PortfolioSimulator[th.Tensor], days: th.Tensor, accounts: list[Account[th.Tensor]], prior: th.Tensor
+) -> Outcome:
+    """
+    :param accounts: At the close of each of the ``days``, and at the one after
+    :param prior: The prior's action on each of the flattened ``days``
+    """
+    wealth = th.stack([account.wealth for account in accounts])
     # An account that is wiped out has no wealth to divide by, and its later returns are 0.
     returns = wealth.diff(dim=0) / (wealth[:-1] + (wealth[:-1] <= 0))
     cash, volatility = simulator.backdrop(days, days + 1)
     close = simulator.market.close
-    weights = simulator.benchmark_weights(days)
-    benchmark_returns = total(weights * (close[days + 1] / close[days] - 1)) + (1 - total(weights)) * cash
+    above_cash = close[days + 1] / close[days] - 1 - cash
+
+    benchmark = simulator.benchmark_weights(days)
+    anchor = benchmark
+    if prior.any():
+        empty = simulator.start(days.flatten())
+        anchor = simulator.limit(empty, simulator.targets(empty, prior.double())).unflatten(0, days.shape)
+    if not simulator.objective.tracks_benchmark:
+        invested = total(th.stack([account.weights for account in accounts[:-1]]))
+        anchor_invested = total(anchor)
+        anchor = anchor * th.where(anchor_invested > NEUTRAL, invested / anchor_invested.clamp(min=NEUTRAL), 1).clamp(
+            0, 1
+        )
+
+    def returns_of(weights: th.Tensor) -> th.Tensor:
+        return (cash + total(weights * above_cash))[..., 0]
+
     backdrop = Backdrop(cash if isinstance(cash, float) else cash[..., 0], volatility[..., 0])
-    return Outcome(returns, benchmark_returns[..., 0], backdrop, simulator.objective)
+    return Outcome(returns[..., 0], returns_of(benchmark), returns_of(anchor), backdrop, simulator.objective)
 
 
 def carry_on(state: State[th.Tensor], wealth: float) -> State[th.Tensor]:

@@ -18,8 +18,10 @@ from typing import Any, ClassVar
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_semioffline.common.portfolio_sac import Batch, PortfolioSAC
+from sb3_semioffline.common.asset_policy import with_whole_market
+from sb3_semioffline.common.portfolio_sac import Batch
 from sb3_semioffline.common.state_learners import active_learners, elbo_loss
+from sb3_semioffline.common.turns import TurnTakingSAC
 from sb3_semioffline.scmdp.policies import PaperPolicy, SCMDPPolicy
 from sb3_semioffline.settings import Count, NonNegative, checked
 
@@ -28,7 +30,7 @@ BETA = 0.01
 LEARNER_DELAY = 4
 
 
-class SCMDPSAC(PortfolioSAC):
+class SCMDPSAC(TurnTakingSAC):
     """
     SAC with the two state learners of the stationarity-constrained MDP.
 
@@ -58,13 +60,17 @@ class SCMDPSAC(PortfolioSAC):
         stnr_learning_rate: NonNegative = LEARNER_RATE,
         beta: NonNegative = BETA,
         learner_delay: Count = LEARNER_DELAY,
+        _init_setup_model: bool = True,
         **kwargs: Any,
     ):
         self.ns_learning_rate = ns_learning_rate
         self.stnr_learning_rate = stnr_learning_rate
         self.beta = beta
         self.learner_delay = learner_delay
-        super().__init__(*args, **kwargs)
+        super().__init__(*args, _init_setup_model=False, **kwargs)
+        self.policy_kwargs = with_whole_market(self.policy_class, self.policy_kwargs)
+        if _init_setup_model:
+            self._setup_model()
 
     def _setup_model(self) -> None:
         super()._setup_model()

@@ -41,9 +41,11 @@ class Objective:
     ``active``: the return itself. The benchmark's does not depend on the agent, so it need not be subtracted.
 
     :cvar risk_aversion: What a learner charges by default for the variance of its return over the benchmark's
+    :cvar tracks_benchmark: Whether holding cash counts as straying too. Otherwise the objective itself judges that
     """
 
     risk_aversion: ClassVar[float] = 40.0
+    tracks_benchmark: ClassVar[bool] = True
 
     def reward(self, returns: Array, backdrop: Backdrop[Array]) -> Array:
         """The worth of each return, on the scale of a return."""
@@ -63,6 +65,7 @@ class Sharpe(Objective):
 
     # Means are hard to learn, so it too is kept from straying far.
     risk_aversion = 30.0
+    tracks_benchmark = False
 
     def reward(self, returns: Array, backdrop: Backdrop[Array]) -> Array:
         excess = returns - backdrop.cash
@@ -76,6 +79,7 @@ class Growth(Objective):
     """The logarithm of wealth."""
 
     risk_aversion = 0.0
+    tracks_benchmark = False
 
     def reward(self, returns: Array, backdrop: Backdrop[Array]) -> Array:
         return namespace(returns).log1p(returns.clip(WORST_RETURN, None))
@@ -93,6 +97,7 @@ class OwnObjective(Objective):
     """
 
     risk_aversion = 0.0
+    tracks_benchmark = False
 
     def __init__(self, function: Callable[["th.Tensor"], Any]):
         self.function = function

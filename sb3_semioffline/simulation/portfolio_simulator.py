@@ -28,6 +28,7 @@ NO_PREFERENCE = 1e-18
 ZERO_PACE = 1 / 8  # the share that a pace of 0 releases
 # With `max_positions`, an asset takes the place of a holding only if its score is about this much higher.
 HOLDING_BONUS = 0.1
+WIDEST_BAND = 0.5  # of the usual tilt
 COVARIANCE_LIMIT = 1e30  # finite, as gymnasium asks, and no bound in practice
 SUM_TOLERANCE = 1e-6  # weights in float32 can add up to a little over 1
 
@@ -114,7 +115,11 @@ class PortfolioSimulator(Simulator[Array]):
         # The pace releases a share of every position in each bar: none at -1, an eighth at 0, and all of it at 1.
         released_share = (0.5 + 0.5 * entry(action, PACE)) ** 3
         # The reserve keeps a share in cash.
-        invested_share = 1 - positive(entry(action, RESERVE))
+        reserve = entry(action, RESERVE)
+        invested_share = 1 - positive(reserve)
+        if self.smooth and not isinstance(reserve, np.ndarray):
+            # A reserve below 0 does nothing. It keeps its gradient all the same, or it could never rise again.
+            invested_share = invested_share.detach() + (reserve.detach() - reserve)
         if self.shares_out:
             return self._share_out(state, action, released_share, invested_share)
         return self._tilt(state, action, released_share, invested_share)
@@ -143,8 +148,12 @@ class PortfolioSimulator(Simulator[Array]):
         scores = action[..., :-N_SHARED]
         # In equal weights. It is the odd part of (1 + score) ** 4, so a small score does the same as in `_share_out`.
         tilt = 4 * scores * (1 + scores * scores)
+        benchmark = self.benchmark.weights(state.day)
         equal_weights = self.market.equal_weights(state.day) * self.mandate.max_gross
-        ideal = (self.benchmark.weights(state.day) + tilt * equal_weights) * invested_share
+        # A tilt that all assets share is taken back, as far as it would leave the range of `net`.
+        net = total(benchmark + tilt * equal_weights)
+        tilt = tilt + (net.clip(*self._net_range(total(benchmark))) - net) / self.mandate.max_gross
+        ideal = (benchmark + tilt * equal_weights) * invested_share
 
         within_range = ideal.clip(self.limits.lowest, None)
         wanted = self._with_a_place(state, abs(within_range) / (equal_weights + TINY))
@@ -155,8 +164,19 @@ class PortfolioSimulator(Simulator[Array]):
         is_empty = total(abs(held)) == 0
         share = self._until_next_decision(released_share)
         share = share + is_empty * (at_most_one(released_share / ZERO_PACE) - share)
+        # Costs are in proportion to a trade, so a small gap is not worth closing. The band is in proportion to the
+        # tilts, and closes as the pace nears its fullest.
+        usual_tilt = (total(tilt * tilt * equal_weights) / self.mandate.max_gross + TINY) ** 0.5
+        band = usual_tilt * equal_weights * invested_share * (1 - share).clip(None, WIDEST_BAND) * ~is_empty
+        gap = ideal - held
         frozen = held * ~self.market.unfrozen[state.day]
-        return (held + share * (ideal - held)) * wanted + frozen
+        beyond_band = positive(gap - band) - positive(-gap - band)
+        return (held + share * beyond_band) * wanted + frozen
+
+    def _net_range(self, benchmark_net: Array) -> tuple[Array, Array]:
+        """``net``, widened to hold the benchmark's own, so that the zero action stays as it is."""
+        least_net, most_net = self.mandate.net
+        return benchmark_net.clip(None, least_net), benchmark_net.clip(most_net, None)
 
     def _until_next_decision(self, share_a_bar: Array) -> Array:
         if self.schedule.is_every_bar:

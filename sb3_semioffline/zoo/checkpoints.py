@@ -21,6 +21,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from sb3_semioffline.common.keep_best import KeepBest, Weights
+from sb3_semioffline.common.turns import TurnTakingSAC
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.files import atomic_write
 
@@ -64,8 +65,14 @@ def save_model(path: Path, model: BaseAlgorithm, weights: Weights | None = None)
         model.policy.load_state_dict(own)
 
 
-def _replay_of(model: BaseAlgorithm) -> ReplayBuffer | None:
-    return model.replay_buffer if isinstance(model, OffPolicyAlgorithm) else None
+def _replays_of(model: BaseAlgorithm) -> dict[str, ReplayBuffer]:
+    """Each market's replay buffer, by its name in a checkpoint."""
+    buffers: list[ReplayBuffer | None] = []
+    if isinstance(model, TurnTakingSAC):
+        buffers += model.replay_buffers
+    elif isinstance(model, OffPolicyAlgorithm):
+        buffers.append(model.replay_buffer)
+    return {f"replay{number or ''}": buffer for number, buffer in enumerate(buffers) if buffer is not None}
 
 
 def _numbers_of(model: BaseAlgorithm) -> dict[str, float | np.generic]:
@@ -104,10 +111,9 @@ def _refill(attributes: dict[str, Any], kept: dict[str, Any]) -> None:
 
 def save_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | None) -> None:
     """Write the model as it stands, and keep the checkpoint before it."""
-    replay = _replay_of(model)
     extra = {
         "counters": _as_tensors(_numbers_of(model)),
-        "replay": None if replay is None else _as_tensors(vars(replay)),  # any kind of buffer, a user's too
+        **{name: _as_tensors(vars(replay)) for name, replay in _replays_of(model).items()},  # of any kind, a user's too
         "keep_best": None if keep_best is None else keep_best.state_dict(),
     }
     archive = io.BytesIO()
@@ -122,12 +128,16 @@ def save_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | None
             path.replace(previous(path))
 
 
+def has_checkpoint(path: Path) -> bool:
+    return path.exists() or previous(path).exists()
+
+
 def restore_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | None) -> None:
     """Continue from the last checkpoint. A run killed before its first one starts over."""
+    if not has_checkpoint(path):
+        return
     if not path.exists():
         path = previous(path)
-    if not path.exists():
-        return
     content = read_zip(path, model.device)
     try:
         with ZipFile(path) as members:
@@ -138,8 +148,8 @@ def restore_checkpoint(path: Path, model: BaseAlgorithm, keep_best: KeepBest | N
             getattr(model, name).data.copy_(content.tensors[name])
         for name in _numbers_of(model).keys() & extra["counters"].keys():
             setattr(model, name, extra["counters"][name])
-        if (replay := _replay_of(model)) is not None:
-            _refill(vars(replay), extra["replay"])
+        for name, replay in _replays_of(model).items():
+            _refill(vars(replay), extra[name])
             _cut_episodes(replay)
         if keep_best is not None:
             keep_best.load_state_dict(extra["keep_best"])

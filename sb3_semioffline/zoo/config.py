@@ -1,5 +1,6 @@
 """A run's settings: the zoo's defaults, with a preset and the user's changes laid over them."""
 
+import os
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,7 @@ from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.market.spec import MarketSpec
 from sb3_semioffline.settings import Count, Settings, Whole, checked
 from sb3_semioffline.zoo.hyperparams import resolve_hyperparams, with_defaults
+from sb3_semioffline.zoo.markets import split_markets
 from sb3_semioffline.zoo.migration import read_stored_config
 from sb3_semioffline.zoo.parsing import merge, merge_all, read_yaml
 from sb3_semioffline.zoo.parts import KINDS, Extensions, Part, with_names
@@ -33,11 +35,14 @@ RUN_SETTINGS = (
     "env_wrapper",
     "frame_stack",
     "callback",
+    "init",
+    "other_markets",
 )
 # rl-zoo's keys for SB3's VecEnv wrappers, whose statistics and code a run folder does not hold.
 VEC_WRAPPER_SETTINGS = ("normalize", "vec_env_wrapper")
 DRAW_A_SEED = -1  # as in rl-zoo
 SEEDS = 2**32
+NO_INIT = "none"
 
 
 class Config(Settings):
@@ -50,6 +55,8 @@ class Config(Settings):
     :param env_wrapper: Gymnasium wrappers for each env, innermost first
     :param frame_stack: The agent sees so many of the latest observations at once
     :param callback: SB3 callbacks for training
+    :param init: The folder of a run to start from, or ``none``. By default it is the prior, where that suits
+    :param other_markets: For each further market to learn from, what it changes of ``env_kwargs``
     """
 
     algo: str
@@ -66,6 +73,8 @@ class Config(Settings):
     env_wrapper: list[Part] = Field(default_factory=list)
     frame_stack: Annotated[Count, Field(le=1000)] = 1
     callback: list[Part] = Field(default_factory=list)
+    init: str | None = None
+    other_markets: list[dict[str, Any]] = Field(default_factory=list)
 
     def extensions(self) -> Extensions:
         """The user's own classes that another process needs to run this config."""
@@ -95,6 +104,7 @@ def make_config(
     conf_file: str | Path | None = None,
     env_kwargs: dict[str, Any] | None = None,
     hyperparams: dict[str, Any] | None = None,
+    init: str | os.PathLike[str] | None = None,
 ) -> Config:
     """Resolve and check every setting but the env's. Without a ``seed``, one is drawn and recorded."""
     algorithm = algorithm_class(algo)
@@ -103,6 +113,8 @@ def make_config(
     own_settings = with_names(own_settings, may_import=True)
     if n_timesteps is not None:
         own_settings["n_timesteps"] = n_timesteps
+    if init is not None:
+        own_settings["init"] = os.fspath(init)
     entry = merge(_defaults(algo, env, preset, conf_file, own_settings), own_settings)
 
     for name in VEC_WRAPPER_SETTINGS:
@@ -113,7 +125,15 @@ def make_config(
             )
     run_settings = {name: entry.pop(name) for name in RUN_SETTINGS if name in entry}
     run_settings.setdefault("policy", _default_policy(algorithm.policy_aliases, env))
-    run_settings["validation"] = resolve_validation(run_settings.get("validation", {}))
+    validation = run_settings.get("validation", {})
+    if isinstance(run_settings.get("init"), str) and run_settings["init"] != NO_INIT:
+        run_settings["init"] = str(Path(run_settings["init"]).expanduser().resolve())
+        if isinstance(validation, dict):
+            validation = {"fall_back": True} | validation
+    run_settings["validation"] = resolve_validation(validation)
+    run_settings["env_kwargs"], others = split_markets(run_settings["env_kwargs"])
+    if others:
+        run_settings["other_markets"] = others
     if "span" in run_settings["env_kwargs"]:
         raise UserError("train always learns on the training span; move its end with --test-start")
     if run_settings["validation"] is None and env in MARKET_ENVS:
@@ -141,7 +161,7 @@ def _defaults(algo: str, env: str, preset: Preset, conf_file: str | Path | None,
         own_entries = read_yaml(conf_file)
         if "format" in own_entries:  # a run's config.yml, which repeats that run. It may be a stranger's
             stored = read_stored_config(Path(conf_file))
-            return stored["hyperparams"] | {name: stored[name] for name in RUN_SETTINGS}
+            return stored["hyperparams"] | {name: stored[name] for name in RUN_SETTINGS if name in stored}
         layers.append(_entry_for(env, own_entries, str(conf_file)))
     if preset == "paper" and not any("paper" in layer for layer in layers):
         raise UserError(f"{algo} on {env} is in neither paper, so its only preset is 'default'")

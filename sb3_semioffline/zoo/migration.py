@@ -29,7 +29,9 @@ def read_stored_config(path: Path) -> dict[str, Any]:
 
 
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    stored = stored | {"env_wrapper": [], "frame_stack": 1, "callback": [], "acting_wrappers": []}
+    stored = stored | {"env_wrapper": [], "frame_stack": 1, "callback": [], "acting_wrappers": [], "init": "none"}
+    if stored["algo"] in ("hindsight", "scmdp_sac"):
+        stored["hyperparams"]["policy_kwargs"]["whole_market"] = False
     if stored["algo"] in OFFLINE_ALGORITHMS:  # it recorded these, and had no state learners to use them
         stored["hyperparams"] = {k: v for k, v in stored["hyperparams"].items() if k not in STATE_LEARNER_SETTINGS}
     if stored["algo"] in ALGORITHMS_WITHOUT_TRUST and stored["validation"]:  # likewise

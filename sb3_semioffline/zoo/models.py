@@ -21,16 +21,21 @@ from sb3_semioffline import MARKET_ENVS
 from sb3_semioffline.common.env_access import changing_wrappers, lookup_simulator, market_envs
 from sb3_semioffline.common.keep_best import KeepBest
 from sb3_semioffline.common.market_buffer import MarketReplayBuffer
+from sb3_semioffline.common.portfolio_algorithm import PortfolioAlgorithm
 from sb3_semioffline.common.trust import with_trust
+from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.envs.batched import make_env
+from sb3_semioffline.envs.market_env import MarketEnv
 from sb3_semioffline.errors import UserError, check_choice, import_extra
 from sb3_semioffline.zoo.config import Config
 from sb3_semioffline.zoo.hyperparams import policy_class, resolve_hyperparams
+from sb3_semioffline.zoo.markets import OTHER_ENV, other_settings, read_other_market
 from sb3_semioffline.zoo.parts import Part, env_with_objects, make_part, with_classes
 from sb3_semioffline.zoo.registry import algorithm_class
 
 SCHEDULES = ("learning_rate", "clip_range")
 NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}
+SPANS = ("span", "validation_start", "test_start")  # the run's own market sets them for all
 DEFAULT_NOISE_STD = 0.1
 
 
@@ -105,6 +110,28 @@ def _takes_compact_replay(config: Config, env: VecEnv, arguments: dict[str, Any]
     return is_plain and lookup_simulator(env) is not None and not changing_wrappers(env)
 
 
+def add_other_markets(model: BaseAlgorithm, config: Config, stored: Sequence[Prices] | None = None) -> None:
+    """:param stored: Their prices, for a run that has read them before"""
+    if not config.other_markets:
+        return
+    if not isinstance(model, PortfolioAlgorithm):
+        raise UserError(f"{config.algo} learns from one market; hindsight, scmdp_sac and boosted take several")
+    own = market_envs(model.get_env())[0]
+    for number, changes in enumerate(config.other_markets):
+        for name in changes:
+            check_choice("setting of another market", name, [name for name in own.setting_names() if name not in SPANS])
+        settings = env_with_objects(config.env_kwargs | changes)
+        prices = read_other_market(own, settings) if stored is None else stored[number]
+        env = make_env(OTHER_ENV, **other_settings(own, settings, prices))
+        if env.market.names != own.market.names:
+            raise UserError(f"all markets need the same indicators and features, and those of {prices.source} differ")
+        model.add_env(vectorise(env, config.n_envs, config.env_wrapper, config.frame_stack))
+
+
+def other_market_envs(model: BaseAlgorithm) -> list[MarketEnv]:
+    return [market_envs(env)[0] for env in model.other_envs] if isinstance(model, PortfolioAlgorithm) else []
+
+
 def make_model(
     config: Config, env_kwargs: dict[str, Any], device: str = "cpu", tensorboard_log: str | None = None
 ) -> BaseAlgorithm:
@@ -166,13 +193,17 @@ def make_acting_model(config: Config, env: VecEnv, trusted: bool, device: str) -
         return _construct(config, DummyVecEnv([partial(_Spaces, env)]), trusted, arguments)
 
 
-def make_keep_best(config: Config, env_kwargs: dict[str, Any]) -> KeepBest | None:
-    """The config's validation, on an env that is wrapped as the training env is."""
+def make_keep_best(config: Config, env_kwargs: dict[str, Any], model: BaseAlgorithm) -> KeepBest | None:
+    """The config's validation, on envs that are wrapped as the model's are."""
     if config.validation is None:
         return None
     settings = dict(config.validation)
-    env_kwargs = env_with_objects(env_kwargs | settings.pop("env_kwargs"))
-    if config.env in MARKET_ENVS:
-        env_kwargs["span"] = "validation"
-    env = vectorise(make_env(config.env, **env_kwargs), settings.pop("n_envs"), config.env_wrapper, config.frame_stack)
-    return KeepBest(env, **settings)
+    changes = settings.pop("env_kwargs") | ({"span": "validation"} if config.env in MARKET_ENVS else {})
+    envs = [make_env(config.env, **env_with_objects(env_kwargs | changes))]
+    for other in other_market_envs(model):
+        if other.spans.validation:
+            envs.append(
+                make_env(OTHER_ENV, **env_with_objects(other.settings() | {"data": other.market.prices} | changes))
+            )
+    n_envs = settings.pop("n_envs")
+    return KeepBest([vectorise(env, n_envs, config.env_wrapper, config.frame_stack) for env in envs], **settings)

@@ -22,6 +22,7 @@ ZOO_CONFIGS = PACKAGE / "zoo_configs" if (PACKAGE / "zoo_configs").is_dir() else
 BUILT_IN = {
     "scmdp_sac": "sb3_semioffline:SCMDPSAC",
     "hindsight": "sb3_semioffline:Hindsight",
+    "boosted": "sb3_semioffline:Boosted",
     "dqn": "sb3_semioffline:KaimingDQN",
     "offline_sac": "sb3_semioffline:OfflineSAC",
     "bcq_sac": "sb3_semioffline:BCQSAC",

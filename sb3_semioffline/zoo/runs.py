@@ -41,8 +41,9 @@ from sb3_semioffline.settings import user_errors
 from sb3_semioffline.simulation.simulator import Simulator
 from sb3_semioffline.zoo.checkpoints import read_zip
 from sb3_semioffline.zoo.config import Config
+from sb3_semioffline.zoo.markets import recorded
 from sb3_semioffline.zoo.migration import FORMAT, read_stored_config
-from sb3_semioffline.zoo.models import make_acting_model, vectorise
+from sb3_semioffline.zoo.models import make_acting_model, other_market_envs, vectorise
 from sb3_semioffline.zoo.parts import Part, env_with_names, env_with_objects, find_class
 
 SHIPPED = Path(__file__).parent / "agents"
@@ -130,6 +131,11 @@ class Run:
         return self.config.env in MARKET_ENVS
 
     @property
+    def start(self) -> str:
+        """A sentence about what it started from; empty if that was nothing."""
+        return str(self._stored.get("start", ""))
+
+    @property
     def data(self) -> RunData:
         """On a market: the source, hash, tickers and each span's first and last date."""
         if self._data is None:
@@ -137,9 +143,16 @@ class Run:
         return self._data
 
     @classmethod
-    def create(cls, folder: str | Path, config: Config, model: BaseAlgorithm) -> "Run":
-        """Claim the next number. The folder appears whole, so runs started at once cannot share one."""
-        stored = {"format": FORMAT, **dict(config)}
+    def create(cls, folder: str | Path, config: Config, model: BaseAlgorithm, start: str = "") -> "Run":
+        """
+        Claim the next number. The folder appears whole, so runs started at once cannot share one.
+
+        :param start: A sentence about the model's first weights
+        """
+        stored = {"format": FORMAT, **dict(config), "start": start}
+        stored["other_markets"] = [recorded(changes) for changes in config.other_markets]
+        others = [env.market.prices for env in other_market_envs(model)]
+        stored["other_hashes"] = [prices.digest() for prices in others]
         stored["acting_wrappers"] = [wrapper for wrapper in config.env_wrapper if _changes_actions(wrapper)]
         stored["versions"] = {"sb3_semioffline": sb3_semioffline.__version__}
         stored["versions"] |= {library: version(library) for library in LIBRARIES}
@@ -149,6 +162,8 @@ class Run:
                 stored["env_kwargs"] = env_with_names(env.settings(), may_import=False)
                 stored["data"] = describe_data(env, last_seen(model))
                 env.market.prices.save(draft / "prices.npz")
+            for number, prices in enumerate(others, start=2):
+                prices.save(draft / f"prices_{number}.npz")
             write_config(draft, stored)
             while True:
                 number = max(numbered_runs(folder, config.algo, config.env), default=0) + 1
@@ -195,14 +210,26 @@ class Run:
     @cached_property
     def prices(self) -> Prices:
         """The prices that the run was made with, whatever has become of their source."""
-        path = self.path / "prices.npz"
-        way_out = "backtest and orders can take the prices with --data"
+        return self._read_prices(
+            "prices.npz", self.data["sha256"], "backtest and orders can take the prices with --data"
+        )
+
+    @property
+    def other_prices(self) -> list[Prices]:
+        """Those of the further markets that it learns from."""
+        hashes = enumerate(self._stored.get("other_hashes", []), start=2)
+        return [
+            self._read_prices(f"prices_{number}.npz", sha256, "only training needs it") for number, sha256 in hashes
+        ]
+
+    def _read_prices(self, name: str, sha256: str, way_out: str) -> Prices:
+        path = self.path / name
         try:
             prices = Prices.load(path)
         except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
             raise UserError(f"{path} is missing or damaged; {way_out}") from error
         digest = prices.format_1_digest() if self._stored["format"] == 1 else prices.digest()
-        if digest != self.data["sha256"]:
+        if digest != sha256:
             raise UserError(f"{path} is not the data that this run was trained on; {way_out}")
         return prices
 

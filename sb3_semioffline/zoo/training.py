@@ -13,13 +13,16 @@ from stable_baselines3.common.logger import KVWriter, Logger, make_output_format
 from sb3_semioffline.common.env_access import one_market_env
 from sb3_semioffline.common.keep_best import KeepBest
 from sb3_semioffline.common.seen import mark_seen
+from sb3_semioffline.common.starting import FROM_THE_PRIOR
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.lookahead import leaking_features
-from sb3_semioffline.zoo.checkpoints import restore_checkpoint
-from sb3_semioffline.zoo.config import SEEDS, Preset, make_config
-from sb3_semioffline.zoo.models import make_keep_best, make_model
+from sb3_semioffline.zoo.checkpoints import has_checkpoint, restore_checkpoint
+from sb3_semioffline.zoo.config import SEEDS, Config, Preset, make_config
+from sb3_semioffline.zoo.markets import describe_others
+from sb3_semioffline.zoo.models import add_other_markets, make_keep_best, make_model, other_market_envs
 from sb3_semioffline.zoo.parts import make_part
 from sb3_semioffline.zoo.runs import Run
+from sb3_semioffline.zoo.start import start
 from sb3_semioffline.zoo.supervisor import History, Supervisor
 
 Callbacks = BaseCallback | Sequence[BaseCallback]
@@ -35,6 +38,7 @@ def train(
     conf_file: str | Path | None = None,
     env_kwargs: dict[str, Any] | None = None,
     hyperparams: dict[str, Any] | None = None,
+    init: str | os.PathLike[str] | None = None,
     callback: Callbacks = (),
     folder: str | Path = "logs",
     device: str = "cpu",
@@ -50,8 +54,10 @@ def train(
     :param n_timesteps: By default the zoo config's
     :param preset: ``paper`` for the paper as written
     :param conf_file: YAML to lay over the algorithm's zoo config, or a run's ``config.yml``
-    :param env_kwargs: The env's settings, such as ``{"data": "prices.csv"}``
+    :param env_kwargs: The env's settings, such as ``{"data": "prices.csv"}``. With a list as ``data``, one model learns
+        from all those markets
     :param hyperparams: Any keys of a zoo config. Classes can be given as themselves
+    :param init: A run or its folder to start from, or ``none``. By default it is the prior, where that suits
     :param callback: SB3 callbacks for this call. To store one with the run, put its class in ``hyperparams``
     :param folder: The run is made in ``folder/algo/``
     :param device: ``cpu`` or ``cuda``
@@ -67,9 +73,16 @@ def train(
         conf_file=conf_file,
         env_kwargs=env_kwargs,
         hyperparams=hyperparams,
+        init=init,
     )
     model = make_model(config, config.env_kwargs, device, tensorboard_log)
-    return fit(Run.create(folder, config, model), model, callback, verbose)
+    return fit(begin(folder, config, model), model, callback, verbose)
+
+
+def begin(folder: str | Path, config: Config, model: BaseAlgorithm) -> Run:
+    """Give a new model its further markets and its first weights, and make its run."""
+    add_other_markets(model, config)
+    return Run.create(folder, config, model, start(model, config))
 
 
 def resume(
@@ -98,6 +111,9 @@ def resume(
         run.model()  # says so if the finished run is damaged
         return run
     model = make_model(run.config, run.env_kwargs(), device, tensorboard_log)
+    add_other_markets(model, run.config, run.other_prices)
+    if not has_checkpoint(run.checkpoint_path):
+        start(model, run.config)
     return fit(run, model, callback, verbose, n_timesteps)
 
 
@@ -116,7 +132,7 @@ def fit(
     with lock:
         for partial in run.path.glob(".*.partial"):  # left by a process that was killed while writing
             partial.unlink()
-        keep_best = make_keep_best(run.config, run.env_kwargs())
+        keep_best = make_keep_best(run.config, run.env_kwargs(), model)
         callbacks = [callback] if isinstance(callback, BaseCallback) else list(callback)
         callbacks += [make_part("callback", part) for part in run.config.callback]
         _restore(run, model, keep_best)
@@ -178,25 +194,43 @@ def introduce(run: Run, model: BaseAlgorithm) -> str:
         if run.data["validation"]:
             spans += f", validation {' to '.join(run.data['validation'])}"
         lines.append(f"{len(prices.tickers)} assets; {spans}; {simulator.terms}")
-    return "\n".join(lines)
+        lines += describe_others(other_market_envs(model))
+        if run.data["test"] and run.data["last_seen"] >= run.data["test"][0]:
+            lines.append(
+                f"Warning: the test span is in-sample up to {run.data['last_seen']}; a backtest starts after it."
+            )
+    return "\n".join([*lines, run.start] if run.start else lines)
+
+
+def _base_name(run: Run) -> str:
+    """What validation measured the agent against."""
+    if run.config.validation and run.config.validation.get("fall_back"):
+        return "the run that it started from"
+    return "the prior" if run.start.startswith(FROM_THE_PRIOR) else "the benchmark"
 
 
 def conclude(run: Run) -> str:
     """What validation says of a finished run, and what to do next. It holds no figure from the test span."""
     lines = []
     if best := run.result.get("validation"):
+        base = _base_name(run)
         figures = f"score {best['score']:.4g}"
         if "t" in best and not run.config.env_wrapper:  # a wrapper may have changed the reward's unit
-            figures = f"{best['excess']:+.1%} a year over the benchmark"
+            figures = f"{best['excess']:+.1%} a year over {base}"
         if "t" in best:
             figures += f", t = {best['t']:.1f}"
         if best.get("luck"):
             figures += f", of which luck would give the best checkpoint {best['luck']:.1f}"
         lines.append(f"Kept step {best['step']}. On validation: {figures}.")
         if best.get("trust") == 0:
-            lines.append("That is no evidence of an edge, so the agent stays at its benchmark.")
+            lines.append(f"That is no evidence of an edge among the assets, so the agent stays with {base}.")
         elif "trust" in best:
             lines.append(f"On that evidence, the agent acts at {best['trust']:.0%} of its full strength.")
+        if best.get("timing_trust"):
+            lines.append(
+                f"It also steps aside into cash: over the training and validation days that gained, with t = "
+                f"{best['timing_t']:.1f}, which earns it a trust of {best['timing_trust']:.0%}."
+            )
 
     if not run.has_market:
         command = f"enjoy --algo {run.config.algo} --env {run.config.env} -f {run.path.parents[1]}"

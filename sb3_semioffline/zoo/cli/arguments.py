@@ -73,7 +73,10 @@ def make_parser() -> Parser:
     add_pairs(train, "--env-kwargs", help="env settings, such as commission:0.002")
     add_pairs(train, "-params", "--hyperparams", help="such as learning_rate:3e-4 policy_kwargs.width:32")
     train.add_argument("-tb", "--tensorboard-log", metavar="DIR", help="also log to TensorBoard")
-    train.add_argument("--data", metavar="PATH", help="a price file, or a folder of them")
+    train.add_argument(
+        "--data", nargs="+", metavar="PATH", help="a price file or a folder; several are further markets"
+    )
+    train.add_argument("--init", metavar="RUN|none", help="start from this run, or from nothing; by default the prior")
     train.add_argument("--test-start", metavar="DATE", help="the test's first day, or none; by default the last 20%%")
     train.add_argument("--resume", metavar="RUN", help="continue a run from its last checkpoint")
     train.add_argument("-P", "--progress", action="store_true", help=argparse.SUPPRESS)  # rl-zoo's; always on

@@ -50,7 +50,7 @@ def train(args: Namespace) -> int:
         _refuse_changes(args, env_kwargs, hyperparams)
         run = training.resume(args.resume, args.n_timesteps, **options)
     else:
-        options |= given(args, "seed", "preset", "conf_file", "n_timesteps", "folder")
+        options |= given(args, "seed", "preset", "conf_file", "n_timesteps", "folder", "init")
         run = training.train(args.algo, args.env, env_kwargs=env_kwargs, hyperparams=hyperparams, **options)
     print(training.conclude(run))
     return SUCCESS
@@ -59,14 +59,21 @@ def train(args: Namespace) -> int:
 def _refuse_changes(args: Namespace, env_kwargs: dict[str, Any], hyperparams: dict[str, Any]) -> None:
     """The command that started a run can be repeated with ``--resume``, but no setting can differ."""
     from sb3_semioffline.market.side_data import as_recorded
+    from sb3_semioffline.zoo.config import NO_INIT
+    from sb3_semioffline.zoo.markets import recorded, split_markets
     from sb3_semioffline.zoo.runs import Run
 
     config = Run(args.resume).config
+    env_kwargs, others = split_markets(env_kwargs)
+    run_settings = given(args, "algo", "env", "seed", "preset", "conf_file", "init")
+    if args.init not in (None, NO_INIT):
+        run_settings["init"] = str(Path(args.init).resolve())
     if "data" in env_kwargs:
-        env_kwargs = env_kwargs | {"data": str(Path(env_kwargs["data"]).resolve())}
+        env_kwargs["data"] = recorded(env_kwargs)["data"]
+        run_settings["other_markets"] = [recorded(changes) for changes in others]
     env_kwargs = as_recorded(env_kwargs)
     groups = [
-        (given(args, "algo", "env", "seed", "preset", "conf_file"), dict(config)),
+        (run_settings, dict(config)),
         (hyperparams, config.hyperparams),
         (env_kwargs, config.env_kwargs),
     ]

@@ -11,8 +11,9 @@ from sb3_semioffline.market.lookahead import change_future
 from sb3_semioffline.market.spans import days_up_to
 from sb3_semioffline.simulation.simulator import Simulator
 from sb3_semioffline.zoo.inference.ensemble import RunPath
-from sb3_semioffline.zoo.models import make_keep_best, make_model
+from sb3_semioffline.zoo.models import add_other_markets, make_keep_best, make_model
 from sb3_semioffline.zoo.runs import HASH_DIGITS, Run
+from sb3_semioffline.zoo.start import start
 
 BRIEF_STEPS = 32  # for each env
 # A run with fewer unseen days than this is audited on its last so many.
@@ -46,6 +47,9 @@ def audit_run(path: RunPath) -> list[Check]:
         other_weights = _train_briefly(run, change_future(prices, last_before_test))
         same = all(th.equal(weights[name], other_weights[name]) for name in weights)
         checks.append(Check(same, "changing the test span changes no weight of a briefly retrained model"))
+        if others := run.other_prices:
+            end_in_time = all(other.dates[-1] < prices.dates[last_before_test + 1] for other in others)
+            checks.append(Check(end_in_time, f"the {len(others)} other markets end before the test span"))
         if first_unseen > last_before_test + 1:
             checks.append(Check(False, f"the model has seen the test span up to {run.data['last_seen']}"))
     track = Track.follow(*make(prices), days)
@@ -60,7 +64,11 @@ def _train_briefly(run: Run, prices: Prices) -> dict[str, th.Tensor]:
     if config.validation is not None:
         config = config.changed(validation=config.validation | {"n_evaluations": 1})
     env_kwargs = run.env_kwargs() | {"data": prices}
-    keep_best = make_keep_best(config, env_kwargs)
-    model = make_model(config, env_kwargs).learn(min(config.n_timesteps, BRIEF_STEPS * config.n_envs), keep_best)
+    model = make_model(config, env_kwargs)
+    add_other_markets(model, config, run.other_prices)
+    if config.init is None:  # another run's weights do not depend on these prices, and `last_seen` covers its days
+        start(model, config)
+    keep_best = make_keep_best(config, env_kwargs, model)
+    model.learn(min(config.n_timesteps, BRIEF_STEPS * config.n_envs), keep_best)
     last_weights = {} if keep_best is None else keep_best.last_weights
     return model.policy.state_dict() | {f"last {name}": values for name, values in last_weights.items()}

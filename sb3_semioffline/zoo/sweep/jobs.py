@@ -22,12 +22,11 @@ from sb3_semioffline.files import atomic_write
 from sb3_semioffline.market.side_data import as_stored, with_side_data
 from sb3_semioffline.market.spans import Spans
 from sb3_semioffline.market.spec import MarketSpec
-from sb3_semioffline.zoo.config import Config, make_config
+from sb3_semioffline.zoo.config import NO_INIT, Config, make_config
 from sb3_semioffline.zoo.models import make_model
 from sb3_semioffline.zoo.parts import Extensions, env_with_objects
-from sb3_semioffline.zoo.runs import Run
 from sb3_semioffline.zoo.sweep.plan import Cell, Plan
-from sb3_semioffline.zoo.training import fit
+from sb3_semioffline.zoo.training import begin, fit
 
 KEPT_FILES = ("config.yml", "prices.npz", "best_model.zip", "progress.csv", "result.json")
 NUMBER_DIGITS = 12
@@ -64,7 +63,7 @@ class Job:
             if self.values and isinstance(model, PortfolioSAC):
                 spans = one_market_env(model.get_env(), "a sweep").spans
                 callbacks.append(ValueCurves({"train": spans.train, "test": spans.test}))
-            run = fit(Run.create(scratch, self.config, model), model, callbacks)
+            run = fit(begin(scratch, self.config, model), model, callbacks)
             return {name: (run.path / name).read_bytes() for name in KEPT_FILES if (run.path / name).exists()}
 
 
@@ -96,6 +95,8 @@ class JobMaker:
             env_kwargs=cell.env_kwargs,
             hyperparams=cell.hyperparams | searched,
         )
+        if config.other_markets or config.init not in (None, NO_INIT):
+            raise UserError("a sweep's job carries one market and no other run, so it takes neither several nor init")
         market = MarketSpec.among(cell.env, config.env_kwargs)
         prices, spans = self._prepared(market)
         prices = with_side_data(prices, config.env_kwargs)
