@@ -49,6 +49,8 @@ class Pretrainer(so.Hindsight):
     are in units of each market's volatility, so that all markets count alike. It does not time them.
     """
 
+    follows_objective = True
+
     def _setup_model(self):
         super()._setup_model()
         self.policy.actor.timing.requires_grad_(False)

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 import sb3_semioffline as so
+from sb3_semioffline.baselines import BoostedPolicy
 from sb3_semioffline.common.asset_policy import AssetPolicy
 from sb3_semioffline.common.inputs import Inputs
 from sb3_semioffline.common.portfolio_sac import PortfolioSAC
@@ -21,12 +22,21 @@ from sb3_semioffline.simulation.mandate import Mandate
 
 PATH = Path(__file__).with_name("api.md")
 SECTIONS = {
-    "Training": [so.train, so.resume, so.save_run, so.register_algorithm, so.Run, so.KeepBest, so.with_trust],
+    "Training": [
+        so.train,
+        so.resume,
+        so.save_run,
+        so.register_algorithm,
+        so.Run,
+        so.KeepBest,
+        so.with_trust,
+        so.start_from_prior,
+    ],
     "Evaluation": [so.backtest, so.backtest_runs, so.Backtest, so.orders_for, so.Orders, so.audit_run, so.play],
     "Prices": [so.load_prices, so.Prices, so.synthetic_prices, so.UserError],
     "Envs": [so.make_vec_env, so.action_for, MarketEnv, MarketSpec, Mandate, so.Cost, Trade, FlappyBirdEnv],
     "Algorithms": [so.SCMDPSAC, PortfolioSAC, ReplaySAC, so.Hindsight, so.KaimingDQN],
-    "Baselines": [so.OfflineSAC, so.BCQSAC, so.CQLSAC, so.Imitation],
+    "Baselines": [so.OfflineSAC, so.BCQSAC, so.CQLSAC, so.Imitation, so.Boosted, BoostedPolicy],
     "Networks": [AssetPolicy, AssetExtractor, Inputs, StateLearners, KaimingPolicy],
 }
 # Users call these classes' methods and read their properties.

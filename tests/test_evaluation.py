@@ -159,7 +159,7 @@ def test_a_model_remembers_what_it_saw_and_a_short_file_warms_up(run, bars):
     earlier = held_out(bars, test_start=run.data["validation"][0])
     assert backtest(run.model(), earlier, classical=False).in_sample.sum() == 112
     result = backtest_runs(run, data=bars[bars["date"] >= "2001-12-03"], classical=False)
-    assert result.agent.days.start == 149 and any("need 149 days" in warning for warning in result.warnings)
+    assert result.agent.days.start == 149 and any("need 149 bars" in warning for warning in result.warnings)
 
 
 def test_a_table_of_weights_is_traded_by_date_and_label(prices):

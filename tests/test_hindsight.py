@@ -14,8 +14,8 @@ class Cautious(Hindsight):
 
 def test_a_subclass_trains_for_its_own_utility(prices):
     def reserve(cls):
-        env = make_vec_env("Portfolio-v0", data=prices, seed=0)
-        return cls("MultiInputPolicy", env, 0.05, horizon=8, seed=0).learn(3000).predict(env.reset())[0][0, -2]
+        env = make_vec_env("Portfolio-v0", 50, data=prices, seed=0)
+        return cls("MultiInputPolicy", env, 0.05, horizon=8, seed=0).learn(3000).predict(env.reset())[0][:, -2].mean()
 
     assert reserve(Cautious) > 0.5 > reserve(Hindsight)
 

@@ -229,7 +229,7 @@ def test_what_a_group_cannot_take_stays_invested():
         ({"max_gross": 2}, "needs shorts or leverage"),
         ({"net": [0, 0], "min_weight": -0.1}, "set benchmark:cash"),
         ({"net": [1, 2, 3]}, "net must be a number, or a range"),
-        ({"rebalance": "daily"}, "unknown rebalance 'daily'"),
+        ({"rebalance": "yearly"}, "unknown rebalance 'yearly'"),
         ({"rebalance": 0}, "rebalance must be a number of at least 1"),
         ({"objective": "sortino"}, "unknown objective 'sortino'"),
         ({"objective": lambda returns: returns}, "one number with a gradient"),

@@ -116,17 +116,12 @@ def test_repeats_are_dropped_and_conflicts_refused(bars, tmp_path):
     np.testing.assert_allclose(load_prices(pd.concat([close, close.iloc[:9]])).close, close)
     later = close.loc[[DAY], ["B"]] + 1
     for extra in (later, later.shift(1, "h")):
-        with pytest.raises(UserError, match=r"B has more than one close on 2020-03-25.*duplicates.*intraday"):
+        with pytest.raises(UserError, match=r"B has more than one close on 2020-03-25.*duplicates"):
             load_prices(pd.concat([close, extra]))
     close.to_csv(tmp_path / "first.csv")
     later.to_csv(tmp_path / "second.csv")
     with pytest.raises(UserError, match=r"second\.csv: B has more than one close on 2020-03-25"):
         load_prices(tmp_path)
-
-
-def test_weekly_rows_are_refused(bars):
-    with pytest.raises(UserError, match="every 7 days"):
-        load_prices(bars.iloc[::5])
 
 
 @pytest.mark.parametrize("padded", [False, True])

@@ -259,17 +259,12 @@ def test_closes_without_dividends_are_noted_once():
     quoted = calm().round(2)
     paid = calm() * 0
     paid.iloc[DAY] = 0.4
-    for data in (
-        quoted,
-        quoted.astype("float32"),
-        source(quoted, False, dividends=paid),
-        source(quoted, dividends=paid),
-    ):
+    for data in (quoted, quoted.astype("float32")):
         assert says_dividends(data) == 1
     adjusted = pd.concat({"close": quoted, "adj close": quoted * 0.9, "dividends": paid}, axis=1)
     one_pays_nothing = calm().assign(A=quoted["A"])
     coins = calm(EVERY_DAY).round(2)
-    for data in (source(quoted), adjusted, one_pays_nothing, source(calm(), False, dividends=paid), coins, quoted[:40]):
+    for data in (source(quoted), adjusted, one_pays_nothing, coins, quoted[:40]):
         assert says_dividends(data) == 0
 
 
@@ -333,7 +328,7 @@ def test_the_shared_cases():
     codes = load_prices(case("p01"))
     assert codes.tickers == ["000901", "600901"]
     assert codes.close["000901"].iloc[-1] == 50.04
-    assert read_holdings(case("h13"), codes.tickers) == ({"000901": 200, "600901": 100}, 2500.5)
+    assert read_holdings(case("h13"), codes.tickers)[:2] == ({"000901": 200, "600901": 100}, 2500.5)
     assert load_prices(case("p02")).close.iloc[-1].to_dict() == {"002901": 50.04}
     spike = load_prices(case("p04"))
     assert len(spike.dates) == 39

@@ -225,9 +225,9 @@ def test_date_format_settles_day_and_month(date_format, last, tmp_path):
         ("", "no rows"),
         ("Date,Close\n", "no rows"),
         ("A,B\n1,2\n3,4", "no column of dates"),
-        ("2024-01-15,1,2\n2024-01-16,1,2", "no column names.*--columns date=1"),
+        ("2024-01-15,1,2\n2024-01-16,1,2", "no column names.*--columns"),
         ("Date,Open,High,Low,Koniec\n2024-01-15,1,2,1,1.5", "--columns close=NAME"),
-        ("Date,Ticker,Score\n2024-01-15,A,1", "--columns close=NAME"),
+        ("Date,Ticker,Score\n2024-01-15,A,1", "--columns close=Score ticker=Ticker"),
         ("Date;X\n2024-01-15;1,234\n2024-01-16;1,236", "1,234 can be a fraction or thousands.*--decimal"),
         ("Date,X\n2024-01-15,1\n2024-01-16,about 2", "X on 2024-01-16 is 'about 2'"),
         ("Date,X\n2024-01-15,1\n2024-13-45,1\n2024-01-17,1", "cannot read '2024-13-45' as a date"),
@@ -249,7 +249,7 @@ def test_refusals_name_the_file_and_the_cause(text, message, tmp_path):
 def test_bars_under_unknown_names_are_not_taken_for_assets(market):
     bars = two_levels(market).xs("NA", axis=1, level="Ticker").drop(columns="Adj Close")
     bars.columns = ["Avaus", "Ylin", "Alin", "Päätös", "Vaihto"]
-    with pytest.raises(UserError, match="--columns close=NAME"):
+    with pytest.raises(UserError, match="--columns open=Avaus high=Ylin low=Alin 'close=Päätös' volume=Vaihto"):
         load_prices(bars)
     np.testing.assert_allclose(load_prices(bars, columns="close=Päätös").close["ASSET"], bars["Päätös"])
 

@@ -144,7 +144,7 @@ def test_no_network_fails_at_once_with_the_ways_out(server):
 
 def test_a_network_that_never_answers_is_not_waited_for(server, monkeypatch):
     release = threading.Event()
-    monkeypatch.setattr(yahoo_download, "download", lambda symbol: release.wait())
+    monkeypatch.setattr(yahoo_download, "download", lambda symbol, interval: release.wait())
     monkeypatch.setattr(yahoo_download, "FIRST_ANSWER_SECONDS", 0.01)
     with pytest.raises(UserError, match="no answer in time"):
         fetch("A")
@@ -295,3 +295,25 @@ def test_live(tmp_path, monkeypatch):
     prices = fetch("JPM", start="2022-01-01", end="2022-12-31")
     assert len(prices.dates) == 251
     assert prices.raw_close["JPM"].iloc[-1] == pytest.approx(134.1, abs=0.01)
+
+
+def test_bars_below_a_day_keep_to_yahoos_intervals_and_limits(server, monkeypatch):
+    days = pd.bdate_range(end=pd.Timestamp.today().normalize() - pd.Timedelta("3D"), periods=4)
+    stamps = pd.DatetimeIndex([day + pd.Timedelta(hours=hour) for day in days for hour in range(7)])
+    monkeypatch.setitem(globals(), "DAYS", stamps)
+    server.closes["A"] = CLOSE[:28]
+    intervals = []
+
+    def get(url, params=None, timeout=None):
+        intervals.append((params or {}).get("interval"))
+        return server.get(url, params, timeout)
+
+    for method in ("get", "cache_get"):
+        monkeypatch.setattr(YfData, method, staticmethod(get))
+    prices = fetch("A", bars="1h")
+    assert "1h" in intervals and list(prices.dates) == list(stamps + pd.Timedelta("9.5h"))
+    intervals.clear()
+    assert len(fetch("A", bars="4h").dates) == 8 and not intervals
+    assert yahoo_cache.load_history("A") is None  # the daily cache is another file
+    with pytest.raises(UserError, match="only for the last 60 days"):
+        fetch("A", bars="15min", start="2020-01-01")

@@ -16,6 +16,7 @@ from sb3_semioffline.common.env_access import AnyEnv, changing_wrappers, layers,
 from sb3_semioffline.common.playback import Recording, record
 from sb3_semioffline.data.options import listing
 from sb3_semioffline.data.prices import ticker_key
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.simulation.account import Account
 from sb3_semioffline.simulation.simulator import Observation, Simulator, State, Strategy
@@ -68,7 +69,7 @@ def as_weights(given: object, simulator: Simulator, when: pd.Timestamp) -> np.nd
         unknown = [label for label, key in zip(given.index, labels, strict=True) if key not in places]
         if unknown or len(set(labels)) < len(labels):
             raise UserError(
-                f"the weights of {when:%Y-%m-%d} must name each asset at most once, among {listing(tickers)}; "
+                f"the weights of {stamp(when)} must name each asset at most once, among {listing(tickers)}; "
                 f"they name {listing(unknown or given.index)}"
             )
         weights = np.zeros(len(tickers) + 1)
@@ -79,7 +80,7 @@ def as_weights(given: object, simulator: Simulator, when: pd.Timestamp) -> np.nd
         weights = np.asarray(given, dtype=np.float64)
 
     if fault := _fault_of(weights, tickers, simulator.mandate.on_margin):
-        raise UserError(f"the weights of {when:%Y-%m-%d} {fault}")
+        raise UserError(f"the weights of {stamp(when)} {fault}")
     return weights[: len(tickers)]
 
 

@@ -22,6 +22,7 @@ RISK_NAMES = ("excess_volatility", "mean_covariance", "mean_square_covariance", 
 N_MARKET_RISK = len(RISK_NAMES) - N_RISK
 # An asset's input that has shown nothing by itself may still matter together with others, so it is never shut off.
 LEAST_RELEVANCE = 0.15
+CONSTANT = -1  # the last indicator, `active`, is 1 for every asset that is present
 # Random scores cost commission, so a SAC that explores widely learns a slower pace than its mean action should have.
 SCORE_REACH = 0.6
 PACE_REACH = 0.4

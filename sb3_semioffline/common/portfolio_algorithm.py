@@ -15,9 +15,11 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_semioffline.common.env_access import AnyEnv, reads_market, training_market
 from sb3_semioffline.common.extractors import indicators_shape
+from sb3_semioffline.common.market_view import CONSTANT, LEAST_RELEVANCE
 from sb3_semioffline.common.portfolio_policy import PortfolioPolicy
 from sb3_semioffline.common.relevance import measure_relevance
 from sb3_semioffline.common.seen import last_day_of, mark_seen
+from sb3_semioffline.data.times import latest
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.settings import NonNegative
 
@@ -47,6 +49,11 @@ class PortfolioAlgorithm(BaseAlgorithm):
     def envs(self) -> list[VecEnv]:
         """Its own env, then those of ``add_env``."""
         return [] if self.env is None else [self.env, *self.other_envs]
+
+    @property
+    def follows_objective(self) -> bool:
+        """Whether it trains for the mandate's objective, so that an input matters only if it foretells returns."""
+        return True
 
     def add_env(self, env: GymEnv) -> None:
         """
@@ -115,7 +122,7 @@ class PortfolioAlgorithm(BaseAlgorithm):
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise UserError("the model has no env to learn in; pass env= to load, or call set_env")
-        mark_seen(self, max(filter(None, map(last_day_of, self.envs)), default=None))
+        mark_seen(self, latest(*map(last_day_of, self.envs)))
         total_timesteps, callback = super()._setup_learn(*args, **kwargs)
         self.weigh_inputs()  # only now, so that callbacks are first shown the policy as it came
         return total_timesteps, callback
@@ -129,13 +136,14 @@ class PortfolioAlgorithm(BaseAlgorithm):
         view = self.policy.market_view
         if view is None:
             return
-        if all(map(reads_market, self.envs)):
+        if self.follows_objective and all(map(reads_market, self.envs)):
             relevance = measure_relevance([training_market(env) for env in self.envs])
             view.asset_relevance.clamp_(min=relevance.asset.to(self.device))
             view.market_relevance.clamp_(min=relevance.market.to(self.device))
-        else:  # returns do not say what a wrapper, or another kind of env, rewards
+        else:  # returns do not say what a wrapper, a subclass or another kind of env rewards
             view.asset_relevance.fill_(1)
-            view.market_relevance.fill_(1)
+            view.market_relevance.clamp_(min=LEAST_RELEVANCE)  # in full, they would drown the constant
+            view.market_relevance[CONSTANT] = 1
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "other_envs"]

@@ -13,7 +13,7 @@ import torch as th
 
 from sb3_semioffline.common.env_access import TrainingMarket
 from sb3_semioffline.common.inputs import Inputs, asset_mean, make_inputs
-from sb3_semioffline.common.market_view import LEAST_RELEVANCE, asset_inputs, market_inputs
+from sb3_semioffline.common.market_view import CONSTANT, LEAST_RELEVANCE, asset_inputs, market_inputs
 from sb3_semioffline.common.validation import FLAT, earned_trust, t_statistic
 from sb3_semioffline.market.arrays import total
 from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
@@ -99,10 +99,10 @@ def _daily_scores(training: TrainingMarket) -> tuple[np.ndarray, np.ndarray, np.
 
 
 def _timing_scores(means: np.ndarray, worth: np.ndarray, is_trend: np.ndarray) -> np.ndarray:
-    """Only what an input adds to the trend and to a constant counts. The last input, ``active``, is that constant."""
+    """Only what an input adds to the trend and to a constant counts."""
     trend = means[:, is_trend]
-    constant = means[:, -1:]
-    bets = np.hstack([_unexplained(means[:, :-1], np.hstack([trend, constant])), constant])
+    constant = means[:, CONSTANT:]
+    bets = np.hstack([_unexplained(means[:, :CONSTANT], np.hstack([trend, constant])), constant])
     surprise = _unexplained(worth, trend)
     return bets * surprise / (surprise.std() + FLAT)
 

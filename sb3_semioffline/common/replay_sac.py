@@ -5,6 +5,7 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from stable_baselines3 import SAC
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
@@ -17,6 +18,7 @@ from sb3_semioffline.common.market_buffer import MarketReplayBuffer, can_look_up
 from sb3_semioffline.common.portfolio_algorithm import PortfolioAlgorithm
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.settings import Positive, checked
+from sb3_semioffline.simulation.objectives import ORDINARY_VOLATILITY
 
 PERCENT = 100.0  # beside the entropy bonus, a return as a plain fraction would count for nothing
 # The buffer's arguments that the model sets, and the model's names for them.
@@ -64,6 +66,7 @@ class ReplaySAC(PortfolioAlgorithm, SAC):
         self.relative = relative
         self.reward_scale = reward_scale
         self.chooses_buffer = kwargs.get("replay_buffer_class") is None
+        kwargs["policy_kwargs"] = dict(kwargs.get("policy_kwargs") or {})  # SAC writes into it
         super().__init__(*args, **kwargs)
 
     def _setup_model(self) -> None:
@@ -93,7 +96,14 @@ class ReplaySAC(PortfolioAlgorithm, SAC):
 
     def _scale_to_percent(self) -> float:
         env_scales = [env.simulator.settings.reward_scale for env in market_envs(self.env)]
-        return PERCENT / max(env_scales, default=1.0)
+        return PERCENT / max(env_scales, default=1.0) * self._scale_to_a_day()
+
+    def _scale_to_a_day(self) -> float:
+        """The entropy bonus is set for daily returns, so those of other bars are brought to that size."""
+        for env in market_envs(self.env)[:1]:
+            if not env.market.calendar.is_daily:
+                return ORDINARY_VOLATILITY / float(np.median(env.simulator.benchmark.volatility[env.days]))
+        return 1.0
 
     def _make_buffer(self) -> None:
         self.replay_buffer_class = self._buffer_class()

@@ -28,6 +28,8 @@ def why_no_prior(model: BaseAlgorithm) -> str | None:
         return "it is for the objective sharpe"
     if not (simulator.zero_is_benchmark and simulator.shares_out):
         return "it is for long-only weights against equal weight"
+    if not simulator.market.calendar.is_daily:
+        return "it has been shown to help only on daily bars"
     if "volatility" not in simulator.market.names:
         return "it needs the indicator volatility"
     return None

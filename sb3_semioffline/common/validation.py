@@ -13,7 +13,7 @@ from sb3_semioffline.common.agents import PlayedAgent, make_agent, no_actions
 from sb3_semioffline.common.env_access import one_market_env
 from sb3_semioffline.common.playback import Recording, record
 from sb3_semioffline.market.arrays import TINY
-from sb3_semioffline.simulation.objectives import USUAL_SHARPE_A_BAR, Backdrop
+from sb3_semioffline.simulation.objectives import Backdrop
 from sb3_semioffline.simulation.passive import benchmark, passive_simulator, saved_costs
 from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
@@ -52,7 +52,7 @@ class Excess(NamedTuple):
 
 class PortfolioValidation:
     """
-    An env's span, cut into fixed windows of about half a year. Each is traded from cash.
+    An env's span, cut into fixed windows of about 125 bars. Each is traded from cash.
 
     :param base: What a policy is measured against; by default the benchmark
     :param with_training_days: Whether the span reaches back to the first training day
@@ -92,7 +92,7 @@ class PortfolioValidation:
     def excess_at_equal_means(self, policy: BasePolicy) -> Excess:
         """The excess if all that is invested earned the same, before costs. Only risk and costs then differ."""
         cash = np.ravel(self._backdrop.cash)
-        usual_return = USUAL_SHARPE_A_BAR * self.volatility
+        usual_return = self._backdrop.usual_sharpe * self.volatility
 
         def at_usual_mean(days: Days, sign: int) -> Days:
             expected = cash + usual_return * days.invested - days.costs

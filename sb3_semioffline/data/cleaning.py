@@ -1,6 +1,6 @@
 """From the numbers that a source gave to prices that can be traded on."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +11,11 @@ from sb3_semioffline.data.options import listing
 from sb3_semioffline.data.prices import Prices, name_cells
 from sb3_semioffline.data.readers.blocks import CLOSES, EXTRA
 from sb3_semioffline.data.spikes import find_spikes
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.data.weekends import find_padding
 from sb3_semioffline.errors import UserError
 
 Tables = Mapping[str, pd.DataFrame]
-
-FEWEST_DAYS_TO_JUDGE = 20  # fewer rows say too little about their spacing
-WEEK = 7
 
 
 def _final_zeros(tables: Tables) -> np.ndarray | None:
@@ -43,17 +41,9 @@ def _check_values(tables: Tables, source: str) -> None:
         if wrong.any():
             day, asset = np.argwhere(wrong)[0]
             raise UserError(
-                f"{source}: the {field} of {table.columns[asset]} on {table.index[day]:%Y-%m-%d} is "
+                f"{source}: the {field} of {table.columns[asset]} on {stamp(table.index[day])} is "
                 f"{values[day, asset]:g}, but must be positive and finite; correct or empty that cell"
             )
-
-
-def _check_daily(dates: pd.DatetimeIndex, source: str) -> None:
-    if len(dates) < FEWEST_DAYS_TO_JUDGE:
-        return
-    step = np.median(np.diff(dates) / np.timedelta64(1, "D"))
-    if step >= WEEK:
-        raise UserError(f"{source} has a row every {step:g} days from {dates[0]:%Y-%m-%d}; prices must be daily")
 
 
 def _closes(tables: Tables, notes: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -81,7 +71,7 @@ def _closes(tables: Tables, notes: list[str]) -> tuple[pd.DataFrame, pd.DataFram
         raw = raw.fillna(adjusted * latest_ratio).mask(gaps)
 
     changed = raw.columns[((raw != adjusted) & ~gaps).any()]
-    if len(changed):
+    if len(changed) and not any(note.startswith(("Adjusted the closes", "Took the quoted")) for note in notes):
         notes.append(f"Adjusted all prices by the ratio of adjusted close to close for {listing(changed)}")
     return adjusted, raw
 
@@ -107,13 +97,14 @@ def _with_total_losses(prices: Prices, final_zeros: np.ndarray) -> Prices:
     return prices.noting(f"Took a last close of 0 as a total loss; empty it if the price is only unknown: {lost}")
 
 
-def clean(tables: Tables, source: str, notes: list[str]) -> Prices:
+def clean(tables: Tables, source: str, notes: list[str], carried: Collection[str] = ()) -> Prices:
     """
     Check a source's numbers, leave out what was never a price, and adjust the rest consistently.
 
     :param tables: Days x tickers by field, with a ``close``, an ``adj_close`` or both
     :param source: As messages name it
     :param notes: The notes so far
+    :param carried: The extra columns whose values hold until their next, also across days without a price
     """
     notes = list(notes)
     # Every step below divides by closes, so final zeros are set aside until the end.
@@ -137,9 +128,8 @@ def clean(tables: Tables, source: str, notes: list[str]) -> Prices:
     if "volume" in tables and not np.isnan(tables["volume"].to_numpy()).all():
         bars["volume"] = clean_volume(tables["volume"], close, raw, bars, notes)
     extras = {field.removeprefix(EXTRA): tables[field] for field in sorted(tables) if field.startswith(EXTRA)}
+    extras |= {name: table.ffill() for name, table in extras.items() if name in carried}
     prices = Prices(close, raw, **bars, extras=extras, source=source, notes=tuple(notes))
     if final_zeros is not None:
         prices = _with_total_losses(prices, final_zeros)
-    prices = prices.without_empty()
-    _check_daily(prices.dates, source)
-    return prices
+    return prices.without_empty()

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 import numpy as np
 
-from sb3_semioffline.data.options import listing
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.data.readers.columns import DIVIDEND_NAMES, is_named
 from sb3_semioffline.data.weekends import is_coin
@@ -15,7 +14,7 @@ SAMPLE_ASSETS = 30  # enough to judge a whole file by
 SINGLE_PRECISION = 2e-7  # Yahoo writes 125.07 as 125.069999695
 
 
-def _are_whole_cents(closes: np.ndarray) -> bool:
+def are_whole_cents(closes: np.ndarray) -> bool:
     """Whether these are prices as an exchange quotes them. Adjusting for a dividend gives them many decimals."""
     is_whole = np.abs(closes - closes.round(2)) <= SINGLE_PRECISION * closes
     return bool(is_whole.mean() > MOST)
@@ -24,38 +23,18 @@ def _are_whole_cents(closes: np.ndarray) -> bool:
 def _looks_quoted(prices: Prices, closes: np.ndarray) -> bool:
     """Whether a stock's closes are whole cents throughout its last year."""
     rows = np.flatnonzero(closes > 0)[-YEAR:]
-    return len(rows) == YEAR and _are_whole_cents(closes[rows]) and not is_coin(prices.dates[rows], closes[rows])
-
-
-def _ignores_stated_dividends(prices: Prices, dividends: np.ndarray, asset: int, is_adjusted: bool) -> bool:
-    """Whether the source states a dividend that the closes before it were not adjusted for."""
-    paid = np.flatnonzero(dividends[:, asset] > 0)
-    if not len(paid):
-        return False
-    closes = prices.close.iloc[: paid[-1], asset].dropna().to_numpy()[-YEAR:]
-    raw_closes = prices.raw_close.iloc[: paid[-1], asset].dropna().to_numpy()[-YEAR:]
-    if not len(closes) or not np.array_equal(closes, raw_closes):
-        return False
-    # With no second column to compare, only the decimals tell: yfinance's "Close" is adjusted by default.
-    return is_adjusted or _are_whole_cents(closes)
+    return len(rows) == YEAR and are_whole_cents(closes[rows]) and not is_coin(prices.dates[rows], closes[rows])
 
 
 def dividend_notes(prices: Prices, adjusted: Collection[str]) -> list[str]:
     """
-    One note if the closes evidently or probably leave out dividends, and otherwise none.
+    One note if the closes probably leave out dividends, and otherwise none.
 
     :param adjusted: The tickers whose closes the source calls adjusted
     """
     advice = "which understates returns by the yield, 3 points a year for utilities; give an adj_close column"
-    stated = [table.to_numpy() for name, table in prices.extras.items() if is_named(name, DIVIDEND_NAMES)]
-    if stated:
-        ignored = [
-            ticker
-            for asset, ticker in enumerate(prices.tickers)
-            if _ignores_stated_dividends(prices, stated[0], asset, ticker in adjusted)
-        ]
-        return [f"The closes of {listing(ignored, 5)} leave out their dividends, {advice}"] if ignored else []
-
+    if any(is_named(name, DIVIDEND_NAMES) for name in prices.extras):  # they have been allowed for
+        return []
     closes = prices.raw_close.to_numpy()
     plain = [asset for asset, ticker in enumerate(prices.tickers) if ticker not in adjusted]
     sample = plain[:: len(plain) // SAMPLE_ASSETS + 1]

@@ -9,6 +9,7 @@ from sb3_semioffline.data.jumps import Jump, Kind, find_jumps
 from sb3_semioffline.data.options import Pairs, listing, option, split_items
 from sb3_semioffline.data.prices import Prices, ticker_key
 from sb3_semioffline.data.splits import describe_split
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.errors import UserError, check_choice
 
 ADJUST = "adjust"
@@ -123,10 +124,10 @@ def _leave_out(prices: Prices, cells: pd.DataFrame) -> Prices:
 
 def _settle_future(prices: Prices, rules: Rules) -> Prices:
     latest = pd.Timestamp.today().normalize() + TIME_ZONES
-    if prices.dates[-1] <= latest:
+    if prices.dates[-1].normalize() <= latest:
         return prices
-    future = prices.close.notna() & (prices.dates > latest)[:, None]
-    found = {ticker: f"{ticker} on {future[ticker].idxmax():%Y-%m-%d}" for ticker in future.columns[future.any()]}
+    future = prices.close.notna() & (prices.dates.normalize() > latest)[:, None]
+    found = {ticker: f"{ticker} on {stamp(future[ticker].idxmax())}" for ticker in future.columns[future.any()]}
     decided = {ticker: rules.for_future(ticker, future[ticker].idxmax()) for ticker in found}
     unsettled = [ticker for ticker in found if decided[ticker] not in (KEEP, DROP)]
     if unsettled:
@@ -159,7 +160,7 @@ def _split_refusal(source: str, jumps: list[Jump], rules: Rules) -> UserError:
 def _error_refusal(source: str, jumps: list[Jump], rules: Rules) -> UserError:
     first, *others = jumps
     tickers = [jump.ticker for jump in jumps]
-    accusation = ACCUSATIONS[first.kind].format(previous=f"{first.previous_date:%Y-%m-%d}")
+    accusation = ACCUSATIONS[first.kind].format(previous=stamp(first.previous_date))
     doubtful_days = "that close" if first.kind is Kind.WILD_LAST_CLOSE else "the days before it"
     ways_out = [f"{rules.offer(tickers, DROP)} to leave out {doubtful_days}"]
     if all(jump.ratio for jump in jumps):

@@ -12,6 +12,7 @@ from sb3_semioffline.data.moves import COLLAPSE, SPIKE, WILD, beyond, moves_of
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.data.readers.columns import SPLIT_NAMES, is_named
 from sb3_semioffline.data.splits import shows_stated_split, split_ratio
+from sb3_semioffline.data.times import stamp
 
 LARGE = 1.42  # the least move that is looked at: a 3-for-2 split on a good day
 CRASH = 0.1  # in logs. When most assets move by this much, the market did, and none of them split
@@ -49,7 +50,7 @@ class Jump:
     ratio: float | None = None
 
     def __str__(self) -> str:
-        return f"{self.ticker} {self.move - 1:+.1%} on {self.date:%Y-%m-%d}"
+        return f"{self.ticker} {self.move - 1:+.1%} on {stamp(self.date)}"
 
 
 def _impossibility(asset: AssetDays, day: int) -> Kind | None:

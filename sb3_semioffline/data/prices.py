@@ -1,16 +1,18 @@
-"""Clean daily prices: what every source yields and every market is built from."""
+"""Clean prices: what every source yields and every market is built from."""
 
 import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from sb3_semioffline.data.options import listing
+from sb3_semioffline.data.times import has_times, labels, stamp
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.files import atomic_write
 
@@ -29,7 +31,7 @@ def ticker_key(ticker: str) -> str:
 
 def name_cells(table: pd.DataFrame, where: np.ndarray) -> list[str]:
     """The cells of a table of days x tickers at which ``where`` is true, as "AAPL on 2020-12-31"."""
-    return [f"{table.columns[asset]} on {table.index[day]:%Y-%m-%d}" for day, asset in np.argwhere(where)]
+    return [f"{table.columns[asset]} on {stamp(table.index[day])}" for day, asset in np.argwhere(where)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ class Prices:
     :param notes: What was adjusted or left out, and why
     :param members: 1 where a mandate lets the asset be held; None if it always does
     :param cash_rate: A mandate's rate a year, as it was known at each close
+    :param signals: The extras that were joined from tables of their own
     """
 
     close: pd.DataFrame
@@ -61,6 +64,7 @@ class Prices:
     notes: tuple[str, ...] = ()
     members: pd.DataFrame | None = None
     cash_rate: pd.Series | None = None
+    signals: tuple[str, ...] = ()
 
     @property
     def dates(self) -> pd.DatetimeIndex:
@@ -69,6 +73,14 @@ class Prices:
     @property
     def tickers(self) -> list[str]:
         return self.close.columns.tolist()
+
+    @cached_property
+    def is_intraday(self) -> bool:
+        return has_times(self.dates)
+
+    def label(self, day: int) -> str:
+        """A row's stamp as files hold it."""
+        return labels(self.dates[[day]], self.is_intraday)[0]
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The fields that are present, by name."""
@@ -110,7 +122,7 @@ class Prices:
         if missing:
             raise UserError(
                 f"{self.source} has no prices for {listing(missing, 20)} "
-                f"from {self.dates[0]:%Y-%m-%d} to {self.dates[-1]:%Y-%m-%d}"
+                f"from {stamp(self.dates[0])} to {stamp(self.dates[-1])}"
             )
         columns = [own[ticker_key(ticker)] for ticker in tickers]
         return self.map(lambda table: table[columns].set_axis(list(tickers), axis=1))
@@ -122,13 +134,15 @@ class Prices:
         if self.members is not None:
             tables["members"] = self.members
         arrays = {name: np.ascontiguousarray(table, dtype=np.float64) for name, table in tables.items()}
+        if self.is_intraday:
+            return arrays | {"seconds": self.dates.to_numpy("datetime64[s]").astype(np.int64)}
         return arrays | {"dates": self.dates.to_numpy("datetime64[D]").astype(np.int64)}
 
     def digest(self) -> str:
         """A SHA-256 of the dates, tickers, field names and values, whatever layout they came in."""
         arrays = self._arrays()
-        labels = {"tickers": self.tickers, "extras": list(self.extras), "arrays": list(arrays)}
-        digest = hashlib.sha256(json.dumps(labels).encode())
+        names = {"tickers": self.tickers, "extras": list(self.extras), "arrays": list(arrays)}
+        digest = hashlib.sha256(json.dumps(names).encode())
         for array in arrays.values():
             # NaN has many bit patterns and zero has two, so each is hashed in one form.
             canonical = array + 0.0
@@ -145,8 +159,8 @@ class Prices:
 
     def save(self, path: str | Path) -> None:
         """Write plain arrays, which load without unpickling."""
-        labels = {"tickers": self.tickers, "extras": list(self.extras)}
-        about = json.dumps(labels | {"source": self.source, "notes": self.notes})
+        names = {"tickers": self.tickers, "extras": list(self.extras)}
+        about = json.dumps(names | {"source": self.source, "notes": self.notes})
         with atomic_write(path) as file:
             np.savez(file, allow_pickle=False, about=about, **self._arrays())
 
@@ -155,10 +169,11 @@ class Prices:
         """Read what :meth:`save` wrote."""
         with np.load(path, allow_pickle=False) as arrays:
             about = json.loads(arrays["about"].item())
-            dates = pd.DatetimeIndex(arrays["dates"].astype("datetime64[D]"), name="date")
+            key, unit = ("seconds", "s") if "seconds" in arrays else ("dates", "D")
+            dates = pd.DatetimeIndex(arrays[key].astype(f"datetime64[{unit}]"), name="date")
 
             def table(name: str) -> pd.DataFrame:
-                return pd.DataFrame(arrays[name], dates, about["tickers"])
+                return pd.DataFrame(arrays[name], dates, about["tickers"], copy=False)
 
             return cls(
                 **{name: table(name) for name in (*FIELDS, "members") if name in arrays},

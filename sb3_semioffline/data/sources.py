@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import date
 from importlib.util import find_spec
@@ -12,12 +12,14 @@ from typing import TypedDict
 import pandas as pd
 
 from sb3_semioffline.data.doubts import Rules, Settled
-from sb3_semioffline.data.options import Pairs, Spelling, column_choices, listing
+from sb3_semioffline.data.options import Pairs, Returns, Spelling, Timing, column_choices, listing
 from sb3_semioffline.data.prices import Prices, ticker_key
 from sb3_semioffline.data.readers.columns import NAMES
 from sb3_semioffline.data.readers.containers import is_table, stem
 from sb3_semioffline.data.readers.dates import read_date
 from sb3_semioffline.data.request import Data, Request
+from sb3_semioffline.data.signals import Inputs, Signals, signal_settings, with_signals
+from sb3_semioffline.data.times import DAY, SECOND, bar_length, describe_length, duration, names_a_time
 from sb3_semioffline.data.universes import UNIVERSES, Universe
 from sb3_semioffline.errors import UserError, check_choice
 
@@ -41,6 +43,13 @@ class ReadingOptions(TypedDict, total=False):
     decimal: str | None
     splits: Pairs | None
     refresh: bool
+    returns: Returns | None
+    rows: Pairs | None
+    bars: str | None
+    timezone: str | None
+    stamps: str
+    signals: Signals | None
+    lag: str | int | None
 
 
 def to_tickers(tickers: Sequence[str] | str | None) -> list[str] | None:
@@ -61,10 +70,13 @@ def _to_day(name: str, value: Day | None) -> pd.Timestamp | None:
     text = str(value)
     if re.fullmatch(r"(19|20)\d\d", text):
         text += "-01-01" if name == "start" else "-12-31"
-    day = read_date(text, serials=False).day()
+    reading = read_date(text, serials=False)
+    day = reading.day()
     if day is None:
         raise UserError(f"{name} must be a date like 2020-12-31, not {value!r}")
-    return pd.Timestamp(day)
+    if name == "end" and not names_a_time(text):
+        return pd.Timestamp(day) + DAY - SECOND
+    return pd.Timestamp(day) + (reading.seconds or 0) * SECOND
 
 
 def _find_table(folder: Path, name: str) -> Path | None:
@@ -134,8 +146,12 @@ def _from_yahoo(request: Request, universe: Universe | None, refresh: bool) -> P
     from sb3_semioffline.data.yahoo import fetch  # its libraries are not needed to read a file
 
     if universe is None:
-        blocks, notes = fetch(request.tickers or [], optional=[], refresh=refresh)
-        return replace(request.build(blocks, "Yahoo", notes), extras={})  # its splits are no feature
+        indices = [name for name in request.inputs.names if name.startswith("^")]  # such as ^VIX
+        blocks, notes = fetch([*(request.tickers or []), *indices], [], refresh, request.timing.bars, request.start)
+        prices = request.build(blocks, "Yahoo", notes)
+        return replace(prices, extras={name: prices.extras[name] for name in indices})  # its splits are no feature
+    if request.timing.bars is not None and request.timing.bars < DAY:
+        raise UserError("the papers' markets are daily; for shorter bars use Portfolio-v0 with tickers")
 
     members = [ticker.upper() for ticker in request.tickers or universe.tickers]
     optional = [universe.index] if request.tickers else [universe.index, *members]
@@ -161,12 +177,16 @@ def _paper_market(data: Data | None, request: Request, universe: Universe, refre
 
 def _sample(request: Request) -> Prices:
     path, index_path = _sample_paths()
-    request = Request(request.tickers, request.start, request.end, trusted=True)
+    request = Request(request.tickers, request.start, request.end, trusted=True, timing=request.timing)
     prices = request.read(path, "the embedded S&P 500 sample")
     return _with_index(prices, INDEX_REQUEST.read(index_path), "in skfolio")
 
 
 def _part_of(prices: Prices, request: Request) -> Prices:
+    if request.timing.bars not in (None, length := bar_length(prices.dates)):
+        raise UserError(
+            f"{prices.source} has been read with bars of {describe_length(length)}; give bars as it is read"
+        )
     if request.tickers:
         prices = prices.select(request.tickers)
     if request.start or request.end:
@@ -188,10 +208,19 @@ def load_prices(
     decimal: str | None = None,
     splits: Pairs | None = None,
     refresh: bool = False,
+    returns: Returns | None = None,
+    rows: Pairs | None = None,
+    bars: str | None = None,
+    timezone: str | None = None,
+    stamps: str = "start",
+    signals: Signals | None = None,
+    lag: str | int | None = None,
+    features: Collection[str] = (),
+    carry: bool = True,
     settled: Settled | None = None,
 ) -> Prices:
     """
-    Clean daily prices, or a :class:`UserError` that says what is wrong with them.
+    Clean prices, or a :class:`UserError` that says what is wrong with them.
 
     :param data: A file, a folder of files, a DataFrame, or prices that are already clean
     :param universe: The env's id, which decides where prices come from when there is no ``data``
@@ -205,16 +234,35 @@ def load_prices(
     :param splits: "adjust" or "keep" for all that looks like an unadjusted split. By ticker, as in
         "AAPL=adjust,GE=drop", it also settles impossible jumps and dates in the future. Without it they are refused
     :param refresh: Fetch from Yahoo even what is in the cache
+    :param returns: "simple" or "percent", for a table of returns
+    :param rows: Read only the rows with this text in a column, as in "SERIES=EQ"
+    :param bars: The length to resample to, such as "1h", "1D", "1W" or "1M"
+    :param timezone: The clock on which times are given and days end, such as "America/New_York"
+    :param stamps: Whether a time is that of its bar's "start" or "end"
+    :param signals: Tables of features by date and ticker, or by date alone. Their columns join the ``extras``. A
+        table with settings of its own is a mapping of ``data``, and any of ``name``, ``lag``, ``columns``,
+        ``date_format`` and ``decimal``
+    :param lag: How long after its date a signal is known, such as "45D"
+    :param features: The columns that will be inputs. A ticker among them is a market-wide series, and no asset
+    :param carry: Whether the value of a feature or a signal holds until its next one
     :param settled: The ``splits`` that a run was made with, which hold for its own tickers and days only
     """
-    spelling = Spelling(column_choices(columns), date_format, decimal)
+    spelling = Spelling(
+        column_choices(columns), date_format, decimal, returns, column_choices(rows, "rows", "SERIES=EQ")
+    )
     for role in spelling.columns:
         check_choice("column", role, NAMES)
     rules = Rules.parse(splits, settled)
-    request = Request(to_tickers(tickers), _to_day("start", start), _to_day("end", end), spelling, rules)
+    timing = Timing(None if bars is None else duration("bars", bars), timezone, stamps)
+    inputs = Inputs(features, signal_settings(signals, lag), carry)
+    days = (_to_day("start", start), _to_day("end", end))
+    request = Request(to_tickers(tickers), *days, spelling, rules, timing=timing, inputs=inputs)
     if request.start and request.end and request.start > request.end:
-        raise UserError(f"start ({request.start:%Y-%m-%d}) is after end ({request.end:%Y-%m-%d})")
+        raise UserError(f"start ({start}) is after end ({end})")
+    return with_signals(_read(data, universe, request, refresh), inputs, spelling, timing)
 
+
+def _read(data: Data | Prices | None, universe: str | None, request: Request, refresh: bool) -> Prices:
     if isinstance(data, Prices):
         return _part_of(data, request)
     if universe in UNIVERSES:

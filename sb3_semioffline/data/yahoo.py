@@ -1,21 +1,26 @@
-"""Daily prices from Yahoo: what the cache has, and downloads for the rest."""
+"""Prices from Yahoo: what the cache has, and downloads for the rest."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from tqdm import tqdm
 
 from sb3_semioffline.data.options import listing
 from sb3_semioffline.data.readers.blocks import EXTRA, Block
-from sb3_semioffline.data.yahoo_cache import FIELDS, History, load_history, save_history
+from sb3_semioffline.data.times import DAY, Clock, describe_length, duration
+from sb3_semioffline.data.yahoo_cache import DAILY, FIELDS, History, load_history, save_history
 from sb3_semioffline.data.yahoo_download import WAYS_OUT, download_patiently
 from sb3_semioffline.errors import UserError
 
 SYMBOL = re.compile(r"[A-Z0-9^][A-Z0-9.^=&_-]{0,39}")
 # Yahoo serves a renamed company's whole history under its new symbol only. Files and runs keep the old one.
 RENAMED = {"FI": "FISV"}  # Fiserv, in November 2025
+# Yahoo's intervals below a day, longest first, and the days back that it serves of each. It has a month of minutes,
+# but gives only eight days of them at a time.
+INTRADAY = {"1h": 730, "30m": 60, "15m": 60, "5m": 60, "2m": 60, "1m": 8}
 MOST_GONE = 0.25  # if a larger share of the tickers has no prices, Yahoo is at fault
 
 # For cache files that do not record a currency: the usual one, by the symbol's suffix.
@@ -50,15 +55,31 @@ def _guess_currency(symbol: str) -> str:
     return next((currency for currency, suffixes in EXCHANGE_SUFFIXES.items() if suffix in suffixes.split()), "")
 
 
-def _update(histories: dict[str, History], wanted: list[str], optional: Collection[str], n_tickers: int) -> None:
+def _interval_for(bars: pd.Timedelta | None, start: pd.Timestamp | None) -> str:
+    """The longest of Yahoo's intervals that such bars can be made of."""
+    if bars is None or bars >= DAY:
+        return DAILY
+    interval = next(name for name in INTRADAY if not bars % duration("interval", name))
+    first_day = pd.Timestamp.today().normalize() - INTRADAY[interval] * DAY
+    if start is not None and start < first_day:
+        raise UserError(
+            f"Yahoo serves bars of {describe_length(bars)} only for the last {INTRADAY[interval]} days, from "
+            f"{first_day:%Y-%m-%d} on; leave out start, take longer bars, or give your own with --data"
+        )
+    return interval
+
+
+def _update(
+    histories: dict[str, History], wanted: list[str], optional: Collection[str], n_tickers: int, interval: str
+) -> None:
     """Download the ``wanted`` symbols, of ``n_tickers`` in all, into ``histories`` and the cache."""
     gone = []
     for i, symbol in enumerate(tqdm(wanted, "Fetching from Yahoo", unit="ticker")):
-        history = download_patiently(RENAMED.get(symbol, symbol), is_online=i > 0)
+        history = download_patiently(RENAMED.get(symbol, symbol), is_online=i > 0, interval=interval)
         if history is None:
             gone.append(symbol)
         else:
-            save_history(symbol, history)
+            save_history(symbol, history, interval)
             histories[symbol] = history
 
     unknown = [symbol for symbol in gone if symbol not in optional and symbol not in histories]
@@ -70,19 +91,19 @@ def _update(histories: dict[str, History], wanted: list[str], optional: Collecti
         )
     for symbol in gone:
         histories[symbol] = replace(histories.get(symbol, History.empty()), gone=True)
-        save_history(symbol, histories[symbol])
+        save_history(symbol, histories[symbol], interval)
 
 
-def _histories(symbols: list[str], optional: Collection[str], refresh: bool) -> dict[str, History]:
+def _histories(symbols: list[str], optional: Collection[str], refresh: bool, interval: str) -> dict[str, History]:
     histories = {}
     for symbol in symbols:
-        cached = load_history(symbol)
+        cached = load_history(symbol, interval)
         # A ticker that had no prices is asked for again, unless the user can do without it.
         if cached is not None and (cached.has_prices or symbol in optional):
             histories[symbol] = cached
     wanted = [symbol for symbol in symbols if refresh or symbol not in histories]
     if wanted:
-        _update(histories, wanted, optional, len(symbols))
+        _update(histories, wanted, optional, len(symbols), interval)
     return {symbol: histories[symbol] for symbol in symbols}
 
 
@@ -98,7 +119,12 @@ def _to_block(symbol: str, history: History, keep: np.ndarray) -> Block:
     n_days = int(keep.sum())
     currency = history.currency or _guess_currency(symbol)
     marks = {currency: np.ones(n_days, bool)} if currency else {}
-    return Block("Yahoo", history.days[keep], np.arange(n_days), [symbol], np.zeros(n_days, int), fields, marks)
+    days = history.days[keep]
+    clock = None
+    if history.timezone:
+        local = pd.DatetimeIndex(days, tz="UTC").tz_convert(history.timezone).tz_localize(None).to_numpy(days.dtype)
+        clock = Clock(local, offsets=local - days, is_intraday=True)
+    return Block("Yahoo", days, np.arange(n_days), [symbol], np.zeros(n_days, int), fields, marks, clock)
 
 
 def _notes(histories: Mapping[str, History]) -> list[str]:
@@ -124,20 +150,27 @@ def _notes(histories: Mapping[str, History]) -> list[str]:
     return notes
 
 
-def fetch(tickers: Sequence[str], optional: Collection[str], refresh: bool) -> tuple[list[Block], list[str]]:
+def fetch(
+    tickers: Sequence[str],
+    optional: Collection[str],
+    refresh: bool,
+    bars: pd.Timedelta | None = None,
+    start: pd.Timestamp | None = None,
+) -> tuple[list[Block], list[str]]:
     """
     The tickers' whole histories.
 
     :param optional: The tickers that are left out with a note, not an error, if Yahoo has no prices for them
     :param refresh: Replace every ticker's history. New rows are never appended, as each dividend
         changes all the adjusted closes before it
+    :param bars: The length of the bars that will be made of them, from ``start`` on; by default a day
     :return: A block for each ticker that has prices, and notes
     """
     for ticker in tickers:
         if not SYMBOL.fullmatch(ticker.upper()):
             raise UserError(f"{ticker!r} is not a Yahoo symbol, such as AAPL, BRK-B, 600519.SS or BTC-USD")
     symbols = list(dict.fromkeys(ticker.upper() for ticker in tickers))
-    histories = _histories(symbols, optional, refresh)
+    histories = _histories(symbols, optional, refresh, _interval_for(bars, start))
 
     listed = [history for history in histories.values() if not history.gone]
     fetch_dates = {history.fetched for history in listed}

@@ -10,7 +10,8 @@ import pandas as pd
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 from tqdm import tqdm
 
-from sb3_semioffline.data.yahoo_cache import FIELDS, History
+from sb3_semioffline.data.times import duration
+from sb3_semioffline.data.yahoo_cache import DAILY, FIELDS, History
 from sb3_semioffline.errors import UserError
 
 CHART_URL = "https://query2.finance.yahoo.com/v8/finance/chart/"
@@ -27,19 +28,29 @@ WAYS_OUT = (
 )
 
 
-def _to_history(frame: pd.DataFrame, currency: str) -> History:
-    days = frame.index.tz_localize(None).normalize()
+def _finished_bars(stamps: pd.DatetimeIndex, interval: str) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are whole bars, and each row's day, or its start in UTC."""
+    now = pd.Timestamp.now(stamps.tz)
+    if interval != DAILY:
+        has_ended = stamps + duration("interval", interval) <= now
+        return has_ended & ~stamps.duplicated(keep="last"), stamps.tz_convert(None).to_numpy("datetime64[s]")
+    days = stamps.tz_localize(None).normalize()
     keep = ~days.duplicated(keep="last")
     # Today's bar is not a close until the evening; coins, which Yahoo keeps in UTC, trade until midnight.
-    now = pd.Timestamp.now(frame.index.tz)
-    if now.hour < EVENING or str(frame.index.tz) == "UTC":
+    if now.hour < EVENING or str(stamps.tz) == "UTC":
         keep &= days != now.tz_localize(None).normalize()
+    return keep, days.to_numpy("datetime64[D]")
+
+
+def _to_history(frame: pd.DataFrame, currency: str, interval: str = DAILY) -> History:
+    keep, days = _finished_bars(frame.index, interval)
     return History(
-        days=days[keep].to_numpy("datetime64[D]"),
+        days=days[keep],
         values=frame.loc[keep, [COLUMNS[field] for field in FIELDS]].to_numpy(np.float64),
         splits=frame.loc[keep, "Stock Splits"].to_numpy(np.float64),
         fetched=date.today().isoformat(),
         currency=currency,
+        timezone="" if interval == DAILY else str(frame.index.tz),
     )
 
 
@@ -64,7 +75,7 @@ def _confirm_gone(symbol: str) -> None:
     raise ValueError(f"a server error: {error.get('code') or 'its answers disagree'}")
 
 
-def download(symbol: str) -> History | None:
+def download(symbol: str, interval: str = DAILY) -> History | None:
     """A ticker's whole history, or None if Yahoo has no prices for it. Any other failure is raised."""
     import yfinance as yf
 
@@ -73,10 +84,10 @@ def download(symbol: str) -> History | None:
     yf.config.debug.hide_exceptions = False
     try:
         ticker = yf.Ticker(symbol)
-        frame = ticker.history(period="max", interval="1d", auto_adjust=False, actions=True)
+        frame = ticker.history(period="max", interval=interval, auto_adjust=False, actions=True)
         if frame.empty:  # every bar was null
             return None
-        history = _to_history(frame, ticker.get_history_metadata().get("currency") or "")
+        history = _to_history(frame, ticker.get_history_metadata().get("currency") or "", interval)
         return history if history.has_prices else None
     except yf.exceptions.YFTickerMissingError:
         _confirm_gone(symbol)
@@ -91,13 +102,13 @@ def download(symbol: str) -> History | None:
         yf.config.debug.hide_exceptions = was_hiding
 
 
-def _download_within(symbol: str, seconds: float) -> History | None:
+def _download_within(symbol: str, interval: str, seconds: float) -> History | None:
     """One download makes several requests, whose time-outs add up where a firewall drops them."""
     result: Future[History | None] = Future()
 
     def work() -> None:
         try:
-            result.set_result(download(symbol))
+            result.set_result(download(symbol, interval))
         except BaseException as error:
             result.set_exception(error)
 
@@ -105,7 +116,7 @@ def _download_within(symbol: str, seconds: float) -> History | None:
     return result.result(seconds)
 
 
-def download_patiently(symbol: str, is_online: bool) -> History | None:
+def download_patiently(symbol: str, is_online: bool, interval: str = DAILY) -> History | None:
     """
     :func:`download` with back-off, and with a failure as a ``UserError``.
 
@@ -125,7 +136,7 @@ def download_patiently(symbol: str, is_online: bool) -> History | None:
         reraise=True,
     )
     try:
-        return retrying(_download_within, symbol, ANSWER_SECONDS if is_online else FIRST_ANSWER_SECONDS)
+        return retrying(_download_within, symbol, interval, ANSWER_SECONDS if is_online else FIRST_ANSWER_SECONDS)
     except Exception as error:
         cause = " ".join(str(error).split())[:120] or "no answer in time"
         raise UserError(

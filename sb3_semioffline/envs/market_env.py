@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.envs import chart
 from sb3_semioffline.envs.batched import BatchedEnv, Infos
 from sb3_semioffline.errors import UserError, check_choice
@@ -103,8 +104,10 @@ class MarketEnv(gym.Env):
         prices = with_side_data(prices, settings)
         mandate = Mandate.among(cls.simulator_class.mandate_defaults | as_recorded(settings))
         own_settings = cls.simulator_class.settings_class.among(settings)
-        indicators = MarketSpec.among(cls.default_universe, settings).indicator_names()
-        return cls.simulator_class(build_market(prices, indicators), mandate, own_settings)
+        spec = MarketSpec.among(cls.default_universe, settings)
+        return cls.simulator_class(
+            build_market(prices, spec.indicator_names(), spec.clip_features), mandate, own_settings
+        )
 
     @property
     def market(self) -> Market:
@@ -135,7 +138,8 @@ class MarketEnv(gym.Env):
     def settings(self) -> dict[str, Any]:
         """Every setting of the env but its span, as plain values."""
         trading = self.simulator.mandate.plain() | dict(self.simulator.settings)
-        return self.market_spec.plain() | trading | {"episode_length": self._episode_length_setting}
+        features = {"features": list(self.market.prices.extras)}  # with those that the signals brought
+        return self.market_spec.plain() | features | trading | {"episode_length": self._episode_length_setting}
 
     def draw_start(self, rng: np.random.Generator) -> int:
         """A first day from which a whole episode stays within the span."""
@@ -199,7 +203,7 @@ class MarketEnv(gym.Env):
         names = [*(self.market.tickers[asset] for asset in shown), "cash"]
         holdings = np.append(account.weights[shown], 1 - account.weights.sum()).round(DRAWN_DECIMALS) + 0.0
         agent = chart.Portfolio("agent", np.array(wealth_so_far) / wealth_so_far[0], holdings)
-        title = f"{self.market.dates[state.day]:%Y-%m-%d}    {self.simulator.terms}"
+        title = f"{stamp(self.market.dates[state.day])}    {self.simulator.terms}"
         today = len(wealth_so_far) - 1
         n_days = max(self.episode_length, today) + 1
         return np.array(chart.draw_chart(title, [agent], names, today, n_days, tallest=abs(holdings).max()))

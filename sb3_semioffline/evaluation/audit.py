@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.evaluation.track import Track
 from sb3_semioffline.market.lookahead import change_future, leaking_features
 from sb3_semioffline.market.market import Market
@@ -52,7 +53,7 @@ def check_decisions(make: Callable[[Prices], tuple[Simulator, Strategy]], prices
         targets = Track.follow(simulator, strategy, lead_in).targets
         other_targets = Track.follow(other_simulator, other_strategy, lead_in).targets
 
-        change = f"changing prices after {prices.dates[day]:%Y-%m-%d}"
+        change = f"changing prices after {stamp(prices.dates[day])}"
         checks.append(Check(same_inputs, f"{change} changes no input up to that day"))
         checks.append(
             Check(np.array_equal(targets, other_targets), f"{change} changes no target weight up to that day")

@@ -26,9 +26,9 @@ OPTIMISERS = {"minimum_variance": "MeanRisk", "risk_parity": "RiskBudgeting", "h
 CLASSICAL = ("momentum", "inverse_volatility", *OPTIMISERS)
 
 
-def momentum(returns: np.ndarray, max_weight: float) -> np.ndarray:
+def momentum(returns: np.ndarray, max_weight: float, skipped: int = MONTH) -> np.ndarray:
     """The best fifth over the past year without its last month, or as many as the cap needs to be fully invested."""
-    growth = np.log1p(returns[:-MONTH]).sum(0)
+    growth = np.log1p(returns[: -min(skipped, len(returns) // 3)]).sum(0)
     fewest = min(math.ceil(1 / max_weight), len(growth))
     threshold = min(np.quantile(growth, 1 - WINNERS), np.sort(growth)[-fewest])
     return np.where(growth >= threshold, 1.0, 0.0)
@@ -86,11 +86,15 @@ class Refitted:
 
     def refit(self, today: int) -> np.ndarray:
         market = self.simulator.market
-        first = max(today + 1 - YEAR, 1)  # the market's first day has no return
+        first = max(
+            today + 1 - max(market.calendar.bars_in(YEAR), market.calendar.history), 1
+        )  # the market's first day has no return
         returns = market.returns[first : today + 1].astype(np.float64)
         scores = np.zeros(len(market.tickers))
-        if len(returns) > QUARTER:
-            listed_throughout = market.prices.close.iloc[: first + 1].notna().any().to_numpy()
+        if len(returns) > market.calendar.window(QUARTER):
+            listed_throughout = (
+                market.prices.close.iloc[: max(first + 1, market.calendar.bars_in(1))].notna().any().to_numpy()
+            )
             usable = market.active[today] & listed_throughout & (returns.std(0) > MIN_VOLATILITY)
             if usable.sum() > 1:
                 scores[usable] = self.fit(returns[:, usable], self.simulator.limits.highest[usable].max())
@@ -105,9 +109,11 @@ def classical_strategies(simulator: Simulator) -> dict[str, Refitted]:
     n_assets = len(simulator.market.tickers)
     if n_assets < 2:
         return {}
-    period = YEAR if n_assets > MANY_ASSETS else QUARTER
+    calendar = simulator.market.calendar
+    month = calendar.bars_in(MONTH)
+    period = calendar.bars_in(YEAR if n_assets > MANY_ASSETS else QUARTER)
     return {
-        "momentum": Refitted(simulator, momentum, MONTH),
+        "momentum": Refitted(simulator, partial(momentum, skipped=month), month),
         "inverse_volatility": Refitted(simulator, inverse_volatility, period),
         **{name: Refitted(simulator, partial(optimise, optimiser), period) for name, optimiser in OPTIMISERS.items()},
     }

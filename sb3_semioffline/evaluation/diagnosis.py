@@ -8,6 +8,7 @@ import pandas as pd
 from sb3_semioffline.common.agents import Agent, FunctionAgent, ModelAgent, policy_of
 from sb3_semioffline.common.market_view import prior_trust_of
 from sb3_semioffline.common.trust import timing_trust_of, trust_of
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.evaluation.track import Track
 from sb3_semioffline.market.calendar import MONTH
 from sb3_semioffline.market.listings import last_priced_days
@@ -69,7 +70,7 @@ def diagnose_universe(track: Track, picked_late: bool) -> list[str]:
             "This universe was picked with hindsight, at the end of its period, so it holds only survivors. "
             "That flatters every portfolio here but the index."
         ]
-    if close.shape[1] > 1 and close.iloc[-MONTH:].notna().any().all():
+    if close.shape[1] > 1 and close.iloc[-track.simulator.market.calendar.bars_in(MONTH) :].notna().any().all():
         return [
             "Every ticker survives to the last day. If the list was drawn up then, it was picked with hindsight, "
             "which flatters every portfolio here."
@@ -81,10 +82,10 @@ def diagnose_mandate(track: Track) -> list[str]:
     """Name a wipe-out, and limits that listings or frozen holdings made impossible to keep."""
     findings = []
     if track.wealth[-1] <= 0:
-        findings.append(f"The account was wiped out on {track.dates[(track.wealth <= 0).argmax()]:%Y-%m-%d}.")
+        findings.append(f"The account was wiped out on {stamp(track.dates[(track.wealth <= 0).argmax()])}.")
     for name, days in track.broken_limits().items():
         findings.append(
-            f"At {len(days)} decisions, the first on {days[0]:%Y-%m-%d}, no portfolio of that day's assets was found "
+            f"At {len(days)} decisions, the first on {stamp(days[0])}, no portfolio of that day's assets was found "
             f"that keeps {name} together with the other limits."
         )
     return findings
@@ -100,7 +101,7 @@ def diagnose_stuck_holdings(strategy: Strategy, track: Track) -> list[str]:
         loss = 1 - track.simulator.broker.recovery[asset]
         findings.append(
             f"{market.tickers[asset]}, {weights[step, asset]:.1%} of the portfolio, has no more prices, and was "
-            f"delisted into cash on {track.dates[step + 1]:%Y-%m-%d} at its last price less {loss:.0%}."
+            f"delisted into cash on {stamp(track.dates[step + 1])} at its last price less {loss:.0%}."
         )
 
     stuck_at_end = _is_stale_at_end(track) & (weights[-1] != 0)
@@ -110,7 +111,7 @@ def diagnose_stuck_holdings(strategy: Strategy, track: Track) -> list[str]:
     for asset in np.flatnonzero(frozen.any(0)):
         rows = np.flatnonzero(frozen[:, asset])
         largest = max(weights[rows, asset], key=abs)
-        spells.append(f"{market.tickers[asset]} ({largest:.1%}, until {track.dates[rows[-1]]:%Y-%m-%d})")
+        spells.append(f"{market.tickers[asset]} ({largest:.1%}, until {stamp(track.dates[rows[-1]])})")
     if spells:
         findings.append(f"Frozen at their last price, with their largest weight while frozen: {', '.join(spells)}.")
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.common.agents import PlayedAgent
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.evaluation.display import as_html
 from sb3_semioffline.evaluation.strategies import mean_of
@@ -26,7 +27,7 @@ class Orders:
     """
     What ``orders_for`` returns. It prints, and shows in a notebook, as the orders to place.
 
-    :param date: The close at which they were decided
+    :param date: The bar at whose close they were decided
     :param table: ``ticker,shares,price,target_weight`` for the whole universe, at the source's own close
     :param wealth: The worth of the cash and of the holdings in the universe, without any that are delisted
     :param cash_after: The cash that is left if they fill at these prices, after costs
@@ -44,6 +45,7 @@ class Orders:
     next_decision: str
     notes: list[str]
     inputs: list[Path] = field(default_factory=list)
+    is_intraday: bool = False
 
     def save(self, path: str | Path) -> None:
         """Write ``table`` as CSV."""
@@ -64,9 +66,13 @@ class Orders:
         }
         return pd.DataFrame(columns, table.index)
 
+    @property
+    def _bar_name(self) -> str:
+        return f"the bar that began {stamp(self.date)}" if self.is_intraday else stamp(self.date)
+
     def _paragraphs(self) -> list[str]:
         return [
-            f"Orders decided at the close of {self.date:%Y-%m-%d}, for {self.terms}",
+            f"Orders decided at the close of {self._bar_name}, for {self.terms}",
             f"The account is worth {self.wealth:,.2f}. At these prices, {self.cash_after:,.2f} stays in cash.",
             f"The next decision is due {self.next_decision}.",
             *(f"Note: {note}" for note in self.notes),
@@ -162,6 +168,7 @@ def make_orders(
         terms=simulator.terms,
         next_decision=next_decision,
         notes=notes,
+        is_intraday=market.prices.is_intraday,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.times import describe_length, stamp
 from sb3_semioffline.evaluation.display import as_html, format_figures
 from sb3_semioffline.evaluation.metrics import Figures
 from sb3_semioffline.evaluation.statistics import Comparison
@@ -120,10 +121,10 @@ class Backtest:
         if self.in_sample.all():
             sample = "in-sample"
         elif self.in_sample.any():
-            sample = f"in-sample up to {dates[self.in_sample][-1]:%Y-%m-%d}"
+            sample = f"in-sample up to {stamp(dates[self.in_sample][-1])}"
         else:
             sample = "out of sample"
-        return f"{dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}, {sample}; {self.agent.simulator.terms}"
+        return f"{stamp(dates[0])} to {stamp(dates[-1])}, {sample}; {self.agent.simulator.terms}"
 
     def findings(self) -> list[str]:
         """The evidence behind the verdict, in words."""
@@ -155,12 +156,13 @@ class Backtest:
         """The content of ``metrics.json``."""
         simulator = self.agent.simulator
         about = {
-            "start": f"{self.agent.dates[0]:%Y-%m-%d}",
-            "end": f"{self.agent.dates[-1]:%Y-%m-%d}",
+            "start": simulator.market.prices.label(self.agent.days[0]),
+            "end": simulator.market.prices.label(self.agent.days[-1]),
             "in_sample_days": int(self.in_sample.sum()),
             "benchmark": simulator.mandate.benchmark_name,
             "fill": simulator.fill_time,
             "cost": simulator.mandate.cost_rate,
+            "bars": describe_length(simulator.market.calendar.bar),
             "days_a_year": self.agent.days_a_year,
             "risk_free": self.assessment.risk_free,
         }

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.common.agents import as_weights
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.simulation.passive import has_filled
 from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
@@ -46,10 +47,10 @@ class WeightTable:
     def __init__(self, simulator: Simulator, table: pd.DataFrame, days: range):
         self.simulator = simulator
         dates = simulator.market.dates
-        table = _indexed_by_date(table).dropna(how="all").fillna(0)
+        table = _indexed_by_date(table, simulator.market.prices.is_intraday).dropna(how="all").fillna(0)
         decided = dates.searchsorted(table.index)
         if not len(table) or decided[0] > days[-1]:
-            raise UserError(f"the table has no weights up to {dates[days[-1]]:%Y-%m-%d}, where the span ends")
+            raise UserError(f"the table has no weights up to {stamp(dates[days[-1]])}, where the span ends")
         self.decided = decided
         self.weights = [as_weights(row, simulator, date) for date, row in table.iterrows()]
 
@@ -64,14 +65,15 @@ class WeightTable:
         return self.weights[latest]
 
 
-def _indexed_by_date(table: pd.DataFrame) -> pd.DataFrame:
+def _indexed_by_date(table: pd.DataFrame, is_intraday: bool) -> pd.DataFrame:
     if "date" in table.columns:
         table = table.set_index("date")
     try:
-        dates = pd.to_datetime(table.index.astype(str), format="ISO8601").tz_localize(None).normalize()
+        dates = pd.to_datetime(table.index.astype(str), format="ISO8601").tz_localize(None)
+        dates = dates if is_intraday else dates.normalize()
         table = table.astype(float)
     except (ValueError, TypeError) as error:
         raise UserError("a table of weights needs dates as its index, tickers as its columns, and numbers") from error
     if dates.has_duplicates:
-        raise UserError(f"the table has more than one row of weights for {dates[dates.duplicated()][0]:%Y-%m-%d}")
+        raise UserError(f"the table has more than one row of weights for {stamp(dates[dates.duplicated()][0])}")
     return table.set_axis(dates).sort_index()

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.evaluation.metrics import Figures, daily_rate, performance
 from sb3_semioffline.market.arrays import TINY
 from sb3_semioffline.simulation.account import Account
@@ -71,7 +72,7 @@ class Track:
         )
 
     def __repr__(self) -> str:
-        return f"Track({self.dates[0]:%Y-%m-%d} to {self.dates[-1]:%Y-%m-%d}, {self.total_return:+.1%})"
+        return f"Track({stamp(self.dates[0])} to {stamp(self.dates[-1])}, {self.total_return:+.1%})"
 
     @property
     def dates(self) -> pd.DatetimeIndex:
@@ -192,7 +193,7 @@ class Track:
 
 def paper_windows(simulator: Simulator, strategy: Strategy, days: range) -> Figures | None:
     """The paper's protocol: mean figures over ten evenly spaced 250-day windows, each traded from cash."""
-    if len(days) <= WINDOW_DAYS:
+    if len(days) <= WINDOW_DAYS or not simulator.market.calendar.is_daily:
         return None
     starts = np.linspace(days.start, days[-1] - WINDOW_DAYS, N_WINDOWS).astype(int)
     decisions = simulator.run(strategy, simulator.start(starts), WINDOW_DAYS)

@@ -27,8 +27,8 @@ from sb3_semioffline.simulation.simulator import State
 
 LEARNER_ASSETS = 16  # the state learners' own losses are taken on this many, drawn for each update
 BETA = 0.01
-# The default horizon is this many days, or this many decisions if they take longer.
-HORIZON_DAYS = 32
+# The default horizon is this many bars, or this many decisions if they take longer.
+HORIZON_BARS = 32
 HORIZON_DECISIONS = 3
 NEUTRAL = 0.01  # a portfolio whose weights sum to less is not in the market
 PERCENT = 100  # in percent, the utility's gradient is of the size that `max_grad_norm` expects
@@ -132,6 +132,10 @@ class Hindsight(MarketAlgorithm):
         excess = outcome.returns - outcome.anchor_returns
         return objective.utility(outcome.returns, outcome.backdrop) - 0.5 * risk_aversion * excess.square().mean()
 
+    @property
+    def follows_objective(self) -> bool:
+        return type(self).utility is Hindsight.utility
+
     def updates(self) -> Iterator[Update]:
         if active_learners(self.policy.features_extractor) is None:
             self.warn_if_unused({"beta": BETA})
@@ -142,7 +146,7 @@ class Hindsight(MarketAlgorithm):
         if simulator.settings.action != "weights":
             raise UserError("hindsight needs action='weights', as share counts have no gradient")
         differentiable = simulator.differentiable(self.device)
-        horizon = self.horizon or max(HORIZON_DAYS, HORIZON_DECISIONS * simulator.schedule.usual_bars)
+        horizon = self.horizon or max(HORIZON_BARS, HORIZON_DECISIONS * simulator.schedule.usual_bars)
         horizon = min(horizon, len(span) // 2)
 
         def start_before(day: int) -> State[th.Tensor]:
@@ -174,7 +178,7 @@ class Hindsight(MarketAlgorithm):
         outcome = outcome_of(simulator, days, accounts, prior_actions)
 
         learned_scores = (actions - prior_actions)[..., :-N_SHARED]
-        objective = self.utility(outcome) - self.shrinkage * learned_scores.square().mean()
+        objective = self.utility(outcome) - self.shrinkage * market.calendar.days_a_bar * learned_scores.square().mean()
 
         learner_losses = self._learner_losses(observation, market.indicators, all_days)
         loss = elbo_loss(learner_losses, self.beta) - PERCENT * objective
@@ -201,7 +205,7 @@ def outcome_of(
     wealth = th.stack([account.wealth for account in accounts])
     # An account that is wiped out has no wealth to divide by, and its later returns are 0.
     returns = wealth.diff(dim=0) / (wealth[:-1] + (wealth[:-1] <= 0))
-    cash, volatility = simulator.backdrop(days, days + 1)
+    cash, volatility, usual_sharpe = simulator.backdrop(days, days + 1)
     close = simulator.market.close
     above_cash = close[days + 1] / close[days] - 1 - cash
 
@@ -220,7 +224,7 @@ def outcome_of(
     def returns_of(weights: th.Tensor) -> th.Tensor:
         return (cash + total(weights * above_cash))[..., 0]
 
-    backdrop = Backdrop(cash if isinstance(cash, float) else cash[..., 0], volatility[..., 0])
+    backdrop = Backdrop(cash if isinstance(cash, float) else cash[..., 0], volatility[..., 0], usual_sharpe)
     return Outcome(returns[..., 0], returns_of(benchmark), returns_of(anchor), backdrop, simulator.objective)
 
 

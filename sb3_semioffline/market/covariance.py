@@ -1,11 +1,11 @@
-"""The covariance of trailing returns: monthly factors, or a day's whole matrix on demand."""
+"""The covariance of trailing returns: factors that are refitted now and then, or a day's whole matrix on demand."""
 
 import numpy as np
 import pandas as pd
 from array_api_compat import array_namespace
 
 from sb3_semioffline.market.arrays import Array
-from sb3_semioffline.market.calendar import YEAR
+from sb3_semioffline.market.calendar import YEAR, Calendar
 
 N_FACTORS = 8
 
@@ -18,7 +18,7 @@ def fit_factors(window: np.ndarray, members: np.ndarray | None = None) -> np.nda
     :param members: The assets that the components are made of; by default all. Others only get loadings on them
     """
     n_days, n_assets = window.shape
-    # Scaled so that `centred.T @ centred` is the annualised covariance.
+    # Scaled so that `centred.T @ centred` is the covariance of 252 bars, which for daily ones is a year.
     centred = (window - window.mean(0)) * (YEAR / max(n_days - 1, 1)) ** 0.5
     # Decomposing the smaller of the two Gram matrices keeps the cost linear in assets.
     fitted = centred if members is None else centred[:, members]
@@ -41,22 +41,23 @@ def _leading(components: np.ndarray) -> np.ndarray:
     return components[:, ::-1][:, :N_FACTORS]
 
 
-def monthly_factors(
-    returns: np.ndarray, dates: pd.DatetimeIndex, members: np.ndarray | None = None
+def refitted_factors(
+    returns: np.ndarray, dates: pd.DatetimeIndex, calendar: Calendar, members: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Factors fitted at each month's first close, and for each day the number of the fit that it sees."""
-    _, first_days, month = np.unique(dates.to_numpy("datetime64[M]"), return_index=True, return_inverse=True)
+    """Factors fitted at each month's first close, or each day's for shorter bars; and the fit that each row sees."""
+    periods = dates.to_numpy("datetime64[D]" if calendar.days_a_bar < 1 else "datetime64[M]")
+    _, first_days, month = np.unique(periods, return_index=True, return_inverse=True)
     fits = [
-        fit_factors(returns[max(day + 1 - YEAR, 0) : day + 1], None if members is None else members[day])
+        fit_factors(returns[max(day + 1 - calendar.history, 0) : day + 1], None if members is None else members[day])
         for day in first_days
     ]
     return np.array(fits, dtype=np.float32), month
 
 
-def full_covariance(returns: Array, day: Array) -> Array:
-    """The annualised N x N covariance of the 252 returns up to each ``day``; days before the data are 0."""
+def full_covariance(returns: Array, day: Array, history: int = YEAR) -> Array:
+    """The N x N covariance of 252 bars, from the ``history`` returns up to each ``day``; days before the data are 0."""
     xp = array_namespace(returns)
-    days = xp.asarray(day)[..., None] - xp.arange(YEAR, device=returns.device)
+    days = xp.asarray(day)[..., None] - xp.arange(history, device=returns.device)
     window = returns[xp.clip(days, 0, None)]  # the first day's return is 0
     centred = window - xp.mean(window, axis=-2, keepdims=True)
-    return centred.mT @ centred * (YEAR / (YEAR - 1))
+    return centred.mT @ centred * (YEAR / (history - 1))

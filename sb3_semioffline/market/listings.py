@@ -6,11 +6,8 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.data.prices import Prices
-from sb3_semioffline.market.calendar import YEAR
+from sb3_semioffline.market.calendar import YEAR, Calendar
 
-# For so many days without a trade an asset keeps its place in a portfolio, so that a weekend, a holiday or
-# a missing row does not hand its share to the others. If its prices have ended for good, it is then delisted.
-GRACE_DAYS = 10
 # An asset that ends below this share of its year's high is taken to have failed, and not to have been bought.
 FAILURE_PRICE = 0.5
 # What holders of a failed stock lose after its last listed price (Shumway, "The Delisting Bias in CRSP Data").
@@ -30,11 +27,11 @@ class Delistings(NamedTuple):
     losses: np.ndarray
 
 
-def happened_recently(happened: np.ndarray) -> np.ndarray:
-    """Days x assets: whether it happened on that day or within the grace period before it."""
+def happened_recently(happened: np.ndarray, grace: int) -> np.ndarray:
+    """Days x assets: whether it happened on that day or within the ``grace`` bars before it."""
     days = np.arange(len(happened))[:, None]
-    last_time = np.maximum.accumulate(np.where(happened, days, -GRACE_DAYS))
-    return days - last_time < GRACE_DAYS
+    last_time = np.maximum.accumulate(np.where(happened, days, -grace))
+    return days - last_time < grace
 
 
 def last_priced_days(prices: Prices) -> np.ndarray:
@@ -51,7 +48,7 @@ def tradable_days(prices: Prices) -> pd.DataFrame:
         # Some sources write zero for every volume of an asset, such as an index.
         reports_volume = (prices.volume > 0).cummax()
         tradable = tradable & ~((prices.volume == 0) & reports_volume)
-    if prices.high is not None and prices.low is not None:
+    if prices.high is not None and prices.low is not None and not prices.is_intraday:  # a minute can have one trade
         # Some files copy the close into every field, for part of their history or all of it.
         has_range = (prices.high > prices.low).astype(float).where(priced)
         reports_ranges = has_range.rolling(RANGE_HISTORY, min_periods=1).mean().ffill().shift() > 0.5
@@ -60,7 +57,7 @@ def tradable_days(prices: Prices) -> pd.DataFrame:
     return tradable
 
 
-def find_delistings(prices: Prices) -> Delistings:
+def find_delistings(prices: Prices, calendar: Calendar) -> Delistings:
     """
     The assets whose prices end for good. One that has a price again, however much later, was only suspended.
 
@@ -76,8 +73,8 @@ def find_delistings(prices: Prices) -> Delistings:
         if close[last, asset] == 0:
             days[last, asset] = 1
             losses[asset] = 1
-        elif last + GRACE_DAYS < len(close):
-            days[last + GRACE_DAYS, asset] = 1
-            high = np.nanmax(close[max(last + 1 - YEAR, 0) : last + 1, asset])
+        elif last + calendar.grace < len(close):
+            days[last + calendar.grace, asset] = 1
+            high = np.nanmax(close[max(last + 1 - calendar.bars_in(YEAR), 0) : last + 1, asset])
             losses[asset] = FAILURE_LOSS if close[last, asset] < FAILURE_PRICE * high else 0
     return Delistings(days, losses)

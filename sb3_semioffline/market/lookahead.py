@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.errors import UserError
 
 Feature = Callable[[Prices], pd.DataFrame]
@@ -61,7 +62,7 @@ def causal_feature(name: str, feature: Feature, prices: Prices) -> pd.DataFrame:
                 row, column = np.argwhere(~same)[-1]
                 raise UserError(
                     f"feature {name!r} looks ahead: its value for {prices.tickers[column]} on "
-                    f"{prices.dates[row]:%Y-%m-%d} depends on prices after {prices.dates[day]:%Y-%m-%d}"
+                    f"{stamp(prices.dates[row])} depends on prices after {stamp(prices.dates[day])}"
                 )
     return values
 

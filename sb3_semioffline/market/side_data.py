@@ -4,8 +4,6 @@ What a mandate adds to the prices: who may be held when, what cash earns, and th
 They are laid on the prices' own dates and tickers, so a run stores them, and a sweep sends them, with its prices.
 """
 
-import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,10 +13,13 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.data.options import listing
-from sb3_semioffline.data.prices import Prices, ticker_key
+from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.data.readers.containers import describe
 from sb3_semioffline.data.readers.members import read_members
 from sb3_semioffline.data.readers.rates import read_rates
+from sb3_semioffline.data.signals import as_of
+from sb3_semioffline.data.tickers import TickerFinder
+from sb3_semioffline.data.times import DAY, stamp
 from sb3_semioffline.errors import UserError
 
 TableSource: TypeAlias = str | Path | pd.DataFrame | pd.Series
@@ -28,7 +29,6 @@ SIDE_SETTINGS = ("members", "cash_rate")
 STORED = "stored with the prices"
 INDEX = "index"
 STALE_RATE = pd.Timedelta(days=45)
-CHINESE_CODE = re.compile(r"(?:(?P<prefix>sh|sz|bj)\.?)?0*(?P<code>\d+)(?:\.(?P<suffix>sh|ss|sz|bj))?")
 
 
 def _is_table(setting: object) -> bool:
@@ -77,39 +77,16 @@ def _with_index_as_asset(prices: Prices) -> Prices:
     return replace(wider, **closes)
 
 
-def _spellings(ticker: str) -> list[str]:
-    """The forms that all spellings of a ticker share, the closest first: BRK.B is BRK-B, SZ000001 is 1.sz."""
-    key = re.sub(r"[-_/ ]", ".", ticker_key(ticker))
-    code = CHINESE_CODE.fullmatch(key)
-    exchange = code and (code["prefix"] or code["suffix"])
-    return [f"{code['code']}.{exchange.replace('ss', 'sh')}", code["code"]] if code and exchange else [key]
-
-
-def _places_by_spelling(tickers: list[str]) -> dict[str, int]:
-    """A code without its exchange also stands for a ticker that has one, if no other has that code."""
-    spellings = [_spellings(ticker) for ticker in tickers]
-    counts = Counter(own[-1] for own in spellings)
-    bare = {f"{own[-1]} alone": place for place, own in enumerate(spellings) if counts[own[-1]] == 1}
-    return bare | {own[0]: place for place, own in enumerate(spellings)}
-
-
-def _find(ticker: str, places: dict[str, int]) -> int | None:
-    spellings = _spellings(ticker)
-    if len(spellings) == 1:  # it names no exchange
-        spellings.append(f"{spellings[0]} alone")
-    return next((places[spelling] for spelling in spellings if spelling in places), None)
-
-
 def _with_members(prices: Prices, source: TableSource, settings: Mapping[str, Any]) -> Prices:
     name = describe(source)
     spells = read_members(source)
     dates = prices.dates
-    places = _places_by_spelling(prices.tickers)
+    finder = TickerFinder(prices.tickers)
     is_member = np.zeros(prices.close.shape)
     unpriced = set()
     for ticker, start, end in spells.itertuples(index=False):
-        days = slice(dates.searchsorted(start), dates.searchsorted(end, side="right"))
-        place = _find(ticker, places)
+        days = slice(dates.searchsorted(start), dates.searchsorted(end + DAY))
+        place = finder.place(ticker)
         if place is not None:
             is_member[days, place] = 1
         elif days.stop > days.start:
@@ -122,12 +99,12 @@ def _with_members(prices: Prices, source: TableSource, settings: Mapping[str, An
         )
     if not has_members[-1]:  # everything would be sold
         raise UserError(
-            f"{name} has no members after {dates[has_members][-1]:%Y-%m-%d}, and the prices run to "
-            f"{dates[-1]:%Y-%m-%d}; leave the end of current members empty, or end the prices there"
+            f"{name} has no members after {stamp(dates[has_members][-1])}, and the prices run to "
+            f"{stamp(dates[-1])}; leave the end of current members empty, or end the prices there"
         )
     benchmark = settings.get("benchmark")
     for ticker in benchmark if isinstance(benchmark, Mapping) else [benchmark]:  # a fund is not a member of its index
-        if ticker != "cash" and (place := _find(str(ticker), places)) is not None:
+        if ticker != "cash" and (place := finder.place(str(ticker))) is not None:
             is_member[:, place] = 1
 
     notes = []
@@ -136,9 +113,7 @@ def _with_members(prices: Prices, source: TableSource, settings: Mapping[str, An
             f"{len(unpriced)} members in {name} have no prices, and cannot be held: {listing(sorted(unpriced))}"
         )
     if not has_members[0]:
-        notes.append(
-            f"{name} has no members before {dates[has_members][0]:%Y-%m-%d}, so nothing can be held until then"
-        )
+        notes.append(f"{name} has no members before {stamp(dates[has_members][0])}, so nothing can be held until then")
     new_notes = [note for note in notes if note not in prices.notes]
     return replace(prices, members=pd.DataFrame(is_member, dates, prices.tickers)).noting(*new_notes)
 
@@ -149,10 +124,10 @@ def _with_rates(prices: Prices, source: TableSource, settings: Mapping[str, Any]
     first, last = prices.dates[[0, -1]]
     if rates.index[0] > first + STALE_RATE:
         raise UserError(
-            f"the rates in {name} begin on {rates.index[0]:%Y-%m-%d}, and the prices on {first:%Y-%m-%d}; "
+            f"the rates in {name} begin on {stamp(rates.index[0])}, and the prices on {stamp(first)}; "
             "add earlier rates, or set a later start"
         )
     # Before its first rate, cash earns nothing: a later rate is not known yet.
-    prices = replace(prices, cash_rate=rates.reindex(prices.dates, method="ffill").fillna(0.0))
-    note = f"The last rate in {name}, of {rates.index[-1]:%Y-%m-%d}, is used for all later days"
+    prices = replace(prices, cash_rate=as_of(rates.to_frame(), prices.dates).iloc[:, 0].fillna(0.0))
+    note = f"The last rate in {name}, of {stamp(rates.index[-1])}, is used for all later days"
     return prices.noting(note) if rates.index[-1] < last - STALE_RATE and note not in prices.notes else prices

@@ -3,12 +3,11 @@
 from datetime import date
 from typing import Literal, NamedTuple
 
-import pandas as pd
-
 from sb3_semioffline.data.options import listing
 from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.times import DAY, bar_ends, first_moment, last_moment, names_a_time, stamp
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.calendar import YEAR
+from sb3_semioffline.market.calendar import Calendar
 
 Date = str | int | date
 Span = Literal["train", "validation", "test"]
@@ -25,31 +24,33 @@ class Spans(NamedTuple):
     test: range
 
 
-def parse_date(name: str, value: Date) -> pd.Timestamp:
-    """:param name: The setting, as an error names it"""
-    try:
-        day = pd.to_datetime(str(value), format="ISO8601")
-    except ValueError:
-        day = pd.NaT
-    if pd.isna(day):
-        raise UserError(f"{name} must be a date written as YYYY-MM-DD, not {value!r}")
-    return day.tz_localize(None).normalize()
-
-
 def first_day(prices: Prices, name: str, value: Date) -> int:
-    """The number of the first day on or after a date."""
-    day = parse_date(name, value)
+    """
+    The number of the first row at or after a date or a time.
+
+    :param name: The setting, as an error names it
+    """
+    day = first_moment(name, value)
+    day = day if prices.is_intraday else day.normalize()
     if day > prices.dates[-1]:
         raise UserError(
-            f"{name} {day:%Y-%m-%d} is after the last day of {prices.source}, "
-            f"which runs from {prices.dates[0]:%Y-%m-%d} to {prices.dates[-1]:%Y-%m-%d}"
+            f"{name} {stamp(day)} is after the last day of {prices.source}, "
+            f"which runs from {stamp(prices.dates[0])} to {stamp(prices.dates[-1])}"
         )
     return int(prices.dates.searchsorted(day))
 
 
-def days_up_to(prices: Prices, day: pd.Timestamp | str) -> int:
-    """The number of days on or before a date, which is also the number of the first day after it."""
-    return int(prices.dates.searchsorted(day, side="right"))
+def days_up_to(prices: Prices, value: Date, name: str = "a date") -> int:
+    """The number of rows stamped up to a date or a time, which is also the number of the first row after it."""
+    return int(prices.dates.searchsorted(last_moment(name, value), side="right"))
+
+
+def days_known_by(prices: Prices, value: Date, name: str) -> int:
+    """The number of bars that have ended by a time, or by the end of a date. A daily bar counts for all its day."""
+    moment = first_moment(name, value)
+    if not (prices.is_intraday and names_a_time(value)):
+        moment = moment.normalize() + DAY
+    return int(bar_ends(prices.dates).searchsorted(moment, side="right"))
 
 
 def split(
@@ -80,13 +81,13 @@ def split(
         validation = first_day(prices, "validation_start", validation_start)
         if test - validation < 2:
             raise UserError(f"validation_start {validation_start} must lie at least two days before the test")
-    # Indicators and covariance get a year to warm up, or a third of a shorter history.
-    warm_up = min(YEAR, validation // 3)
+    # Indicators and covariance get their longest window to warm up, or a third of a shorter history.
+    warm_up = min(Calendar.of(prices.dates).history, validation // 3)
     train = max(start, warm_up)
     if validation - train < MIN_TRAINING_DAYS:
         raise UserError(
-            f"{prices.source} ({listing(prices.tickers, 3)}; {prices.dates[0]:%Y-%m-%d} to "
-            f"{prices.dates[-1]:%Y-%m-%d}) is too short to train on: {max(validation - train, 0)} training days are "
+            f"{prices.source} ({listing(prices.tickers, 3)}; {stamp(prices.dates[0])} to "
+            f"{stamp(prices.dates[-1])}) is too short to train on: {max(validation - train, 0)} training bars are "
             f"left after the warm-up, validation and test, and {MIN_TRAINING_DAYS} are needed; add history or use "
             "a later test_start"
         )

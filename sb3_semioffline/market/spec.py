@@ -9,19 +9,37 @@ import pandas as pd
 from pydantic import InstanceOf
 
 from sb3_semioffline.data.doubts import Settled
+from sb3_semioffline.data.options import Returns
 from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.signals import Signals, recorded_signals, signal_settings
 from sb3_semioffline.data.sources import load_prices, source_paths
+from sb3_semioffline.data.times import first_moment, last_moment
 from sb3_semioffline.data.universes import UNIVERSES
-from sb3_semioffline.errors import UserError
+from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.market.indicators import INDICATORS, PAPER_INDICATORS
 from sb3_semioffline.market.lookahead import Feature, causal_feature
-from sb3_semioffline.market.spans import Date, Spans, first_day, parse_date, split
+from sb3_semioffline.market.spans import Date, Spans, first_day, split
 from sb3_semioffline.settings import Share, checked
 
 PriceSource: TypeAlias = str | Path | pd.DataFrame | Prices
 
 DATES = ("start", "end", "train_start", "validation_start", "test_start")
-READING = ("columns", "date_format", "decimal", "splits", "refresh")
+READING = (
+    "columns",
+    "date_format",
+    "decimal",
+    "splits",
+    "refresh",
+    "returns",
+    "rows",
+    "bars",
+    "timezone",
+    "stamps",
+    "signals",
+    "lag",
+)
+# These hold for any prices that a run is given. The other reading options describe its own file.
+LASTING = ("bars", "timezone", "signals")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +57,8 @@ class MarketSpec:
     :param coverage: Keep only assets with a price on over this share of the days before the test
     :param indicators: True for all built-in indicators, False for none, ``"paper"``, or a list of names
     :param features: Names of extra columns and functions of ``Prices``, or a mapping of names to functions
-    :param columns: With ``date_format``, ``decimal``, ``splits`` and ``refresh``: see ``load_prices``
+    :param clip_features: Whether a feature's outliers are cut off at 5 deviations, and not bent towards them
+    :param columns: With all the settings that follow: see ``load_prices``
     """
 
     universe: str
@@ -53,11 +72,24 @@ class MarketSpec:
     coverage: float | None = None
     indicators: bool | str | Sequence[str] = True
     features: Sequence[str | Feature] | Mapping[str, Feature | None] = ()
+    clip_features: bool = False
     columns: Mapping[str, str] | None = None
     date_format: str | None = None
     decimal: str | None = None
     splits: str | Mapping[str, str] | None = None
     refresh: bool = False
+    returns: Returns | None = None
+    rows: Mapping[str, str] | None = None
+    bars: str | None = None
+    timezone: str | None = None
+    stamps: str = "start"
+    signals: Signals | None = None
+    lag: str | int | None = None
+    carry: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("clip_features", "carry"):
+            check_choice(name, getattr(self, name), (True, False))
 
     @classmethod
     def names(cls) -> list[str]:
@@ -82,11 +114,15 @@ class MarketSpec:
         plain["indicators"] = list(self.indicator_names())
         plain["features"] = list(self.named_features())
         plain["refresh"] = False
+        plain["signals"] = recorded_signals(self.signals, self.lag)
+        plain["lag"] = None  # each signal now has its own
         return plain
 
     def paths(self) -> list[Path]:
         """The files and folders that the prices are read from."""
-        return [] if isinstance(self.data, bool) else source_paths(self.data, self.universe)
+        tables = [entry["data"] for entry in signal_settings(self.signals)]
+        signals = [Path(table) for table in tables if isinstance(table, str | Path)]
+        return signals if isinstance(self.data, bool) else source_paths(self.data, self.universe) + signals
 
     def ticker_names(self) -> list[str] | None:
         return None if self.tickers is None else [str(ticker) for ticker in as_list(self.tickers)]
@@ -116,17 +152,20 @@ class MarketSpec:
         """
         if isinstance(self.data, bool):
             raise UserError("this run was trained on a table in memory; give its prices with --data")
+        named = self.named_features()
         prices = load_prices(
             self.data,
             self.universe,
             tickers=self.ticker_names(),
-            start=parse_date("start", self.start) if self.start else None,
-            end=parse_date("end", self.end) if self.end else None,
+            start=first_moment("start", self.start) if self.start else None,
+            end=last_moment("end", self.end) if self.end else None,
+            features=[name for name, feature in named.items() if feature is None],
+            carry=self.carry,
             settled=settled,
             **{name: getattr(self, name) for name in READING},
         )
         extras = {}
-        for name, feature in self.named_features().items():
+        for name, feature in (named | {name: None for name in prices.signals if name not in named}).items():
             if feature is not None:
                 extras[name] = causal_feature(name, feature, prices)
             elif name in prices.extras:
@@ -134,7 +173,7 @@ class MarketSpec:
             else:
                 raise UserError(
                     f"{prices.source} has no column for the feature {name!r} (its extra columns: "
-                    f"{', '.join(prices.extras) or 'none'}); from Python, pass a function in `features`"
+                    f"{', '.join(prices.extras) or 'none'}); give a table of it in signals, or from Python a function"
                 )
         return replace(prices, extras=extras)
 
@@ -157,6 +196,11 @@ class MarketSpec:
         if self.test_start is None:
             defaults |= {"test_start": universe.test_start, "end": universe.end}
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
+
+
+def already_read(prices: Prices) -> dict[str, Any]:
+    """The env settings that take prices from ``MarketSpec.read`` as they are."""
+    return {"data": prices, "features": list(prices.extras), "bars": None, "signals": None, "lag": None}
 
 
 @checked

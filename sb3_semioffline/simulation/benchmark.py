@@ -9,12 +9,12 @@ import pandas as pd
 
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.arrays import Array, as_numpy, like, total
-from sb3_semioffline.market.calendar import MONTH, YEAR
+from sb3_semioffline.market.calendar import MONTH
 from sb3_semioffline.market.market import Market
 from sb3_semioffline.simulation.mandate import Mandate, by_ticker
 from sb3_semioffline.simulation.objectives import ORDINARY_VOLATILITY
 
-LEAST_VOLATILITY = 1e-3  # a bar; without it, a benchmark of bills would make any risk look enormous
+LEAST_VOLATILITY = 1e-3  # a day; without it, a benchmark of bills would make any risk look enormous
 ROUNDING = 1e-6
 
 
@@ -45,11 +45,13 @@ class Benchmark(Generic[Array]):
 
     @cached_property
     def volatility(self) -> Array:
-        """For each close, the deviation of a bar's return over the year up to it. For cash it is equal weight's."""
+        """For each close, the deviation of a bar's return over the latest ones. For cash it is equal weight's."""
         close = as_numpy(self.market.close)
         days = like(self.market.close, np.arange(len(close) - 1))
         is_cash = self.fixed_weights is not None and not self.fixed_weights.any()
         weights = as_numpy(self.market.equal_weights(days) if is_cash else self.weights(days))
         returns = np.append(np.nan, total(weights * (close[1:] / close[:-1] - 1)))
-        deviation = pd.Series(returns).rolling(YEAR, min_periods=MONTH).std().fillna(ORDINARY_VOLATILITY)
-        return like(self.market.close, deviation.clip(lower=LEAST_VOLATILITY).to_numpy())
+        calendar = self.market.calendar
+        deviation = pd.Series(returns).rolling(calendar.history, min_periods=calendar.window(MONTH)).std()
+        deviation = deviation.fillna(calendar.per_bar(ORDINARY_VOLATILITY))
+        return like(self.market.close, deviation.clip(lower=calendar.per_bar(LEAST_VOLATILITY)).to_numpy())

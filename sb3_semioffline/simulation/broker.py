@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.data.options import listing
+from sb3_semioffline.data.times import CALENDAR_YEAR
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.arrays import TINY, Array, like, namespace, on_day, positive
-from sb3_semioffline.market.calendar import CALENDAR_YEAR, QUARTER
+from sb3_semioffline.market.calendar import QUARTER
 from sb3_semioffline.market.market import Market
 from sb3_semioffline.market.side_data import INDEX
 from sb3_semioffline.simulation.account import Account, Quotes, Rates, Settlement, affordable, settle
@@ -106,13 +107,14 @@ class Broker(Generic[Array]):
     @cached_property
     def _volatility(self) -> Array:
         returns = self.market.prices.close.pct_change()
-        return like(self.market.close, returns.rolling(QUARTER, min_periods=2).std().ffill().fillna(0).to_numpy())
+        deviation = returns.rolling(self.market.calendar.window(QUARTER), min_periods=2).std()
+        return like(self.market.close, deviation.ffill().fillna(0).to_numpy())
 
     @cached_property
     def _usual_value(self) -> Array:
         prices = self.market.prices
         value = prices.raw_close * (np.nan if prices.volume is None else prices.volume)
-        usual = value.where(value > 0).rolling(QUARTER, min_periods=1).mean().ffill()
+        usual = value.where(value > 0).rolling(self.market.calendar.window(QUARTER), min_periods=1).mean().ffill()
         return like(self.market.close, usual.fillna(np.inf).to_numpy())
 
     @cached_property

@@ -19,7 +19,6 @@ import numpy as np
 
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.arrays import TINY, Array, at_most_one, like, namespace, positive, total
-from sb3_semioffline.market.calendar import YEAR
 from sb3_semioffline.market.market import Market
 from sb3_semioffline.simulation.mandate import MOST_LEVERAGE, Mandate, by_ticker, places_of
 
@@ -256,7 +255,7 @@ class Limits(Generic[Array]):
 
     def _check_volatility(self: "Limits[np.ndarray]") -> None:
         _, months = np.unique(self.market.month, return_index=True)
-        days = months[months >= min(YEAR, months[-1])]
+        days = months[months >= min(self.market.calendar.history, months[-1])]
         nothing = np.zeros((len(days), len(self.market.tickers)))
         least = self._least(days, self._bounds(days, nothing))
         if self.breaches(days, nothing, least)["max_volatility"].mean() > 0.5:

@@ -54,7 +54,7 @@ class Mandate(Settings):
 
     :param objective: ``sharpe``, ``active``, ``growth``, or a function from a tensor of returns to one number
     :param benchmark: ``equal_weight``, ``cash``, ``index``, a ticker, or weights by ticker. The zero action holds it
-    :param rebalance: Decide every so many bars, ``weekly`` or ``monthly``
+    :param rebalance: Decide every so many bars, ``daily``, ``weekly`` or ``monthly``
     :param min_weight: For each asset: a number, or a mapping by ticker with ``default`` for the others. Below 0 it
         allows shorts
     :param max_weight: Likewise
@@ -83,7 +83,7 @@ class Mandate(Settings):
 
     objective: Literal["sharpe", "active", "growth"] | Callable[..., Any] = "sharpe"
     benchmark: Ticker | dict[Ticker, Weight] = "equal_weight"
-    rebalance: Literal["weekly", "monthly"] | Count = 1
+    rebalance: Literal["daily", "weekly", "monthly"] | Count = 1
 
     min_weight: Weight | dict[Ticker, Weight] = 0.0
     max_weight: Cap | dict[Ticker, Weight] = 1.0

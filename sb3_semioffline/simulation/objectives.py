@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # A Sharpe ratio does not say how much to invest. This makes a benchmark with such a ratio worth holding in full.
 USUAL_SHARPE = 0.5
-USUAL_SHARPE_A_BAR = USUAL_SHARPE / YEAR**0.5
+USUAL_SHARPE_A_DAY = USUAL_SHARPE / YEAR**0.5
 WORST_RETURN = -0.999  # a wipe-out has no logarithm
 ORDINARY_VOLATILITY = 0.01
 
@@ -30,10 +30,12 @@ class Backdrop(NamedTuple, Generic[Array]):
 
     :param cash: The return of cash over the same step
     :param volatility: The deviation of the benchmark's return in one bar, over the year before
+    :param usual_sharpe: ``USUAL_SHARPE``, for one bar
     """
 
     cash: Array | float
     volatility: Array
+    usual_sharpe: float = USUAL_SHARPE_A_DAY
 
 
 class Objective:
@@ -69,10 +71,10 @@ class Sharpe(Objective):
 
     def reward(self, returns: Array, backdrop: Backdrop[Array]) -> Array:
         excess = returns - backdrop.cash
-        return excess * (1 - 0.5 * USUAL_SHARPE_A_BAR * excess / backdrop.volatility)
+        return excess * (1 - 0.5 * backdrop.usual_sharpe * excess / backdrop.volatility)
 
     def slope(self, returns: np.ndarray, backdrop: Backdrop) -> np.ndarray:
-        return 1 - USUAL_SHARPE_A_BAR / backdrop.volatility * (returns - backdrop.cash)
+        return 1 - backdrop.usual_sharpe / backdrop.volatility * (returns - backdrop.cash)
 
 
 class Growth(Objective):
@@ -113,7 +115,7 @@ class OwnObjective(Objective):
     @staticmethod
     def _ordinary_days() -> np.ndarray:
         noise = np.random.default_rng(0).normal(size=QUARTER)
-        return ORDINARY_VOLATILITY * ((noise - noise.mean()) / noise.std() + USUAL_SHARPE_A_BAR)
+        return ORDINARY_VOLATILITY * ((noise - noise.mean()) / noise.std() + USUAL_SHARPE_A_DAY)
 
     def _measure_sensitivity(self) -> float:
         """How far the function moves with the returns: 1 for their mean. Dividing by it gives it that scale."""

@@ -54,7 +54,7 @@ def has_filled(simulator: Simulator, state: State, decided: int) -> bool:
     Until then, a strategy that decides only now and then places its orders again.
     """
     market = simulator.market
-    days = np.arange(decided, int(state.day))
+    days = np.arange(decided, min(int(state.day), decided + (MOST_ATTEMPTS + 1) * simulator.schedule.most_bars))
     placed = days[simulator.schedule.is_due(days, state.first_day)]
     if len(placed) >= MOST_ATTEMPTS:
         return True

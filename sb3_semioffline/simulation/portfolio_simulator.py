@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.arrays import TINY, Array, at_most_one, entry, positive, total
 from sb3_semioffline.market.covariance import N_FACTORS
-from sb3_semioffline.market.market import INDICATOR_LIMIT, Covariance
+from sb3_semioffline.market.indicators import INDICATOR_LIMIT
+from sb3_semioffline.market.market import Covariance
 from sb3_semioffline.settings import Count
 from sb3_semioffline.simulation.lots import round_down
 from sb3_semioffline.simulation.simulator import WEIGHT_LIMIT, Simulator, SimulatorSettings, State

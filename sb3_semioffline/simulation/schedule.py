@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.market.arrays import Array, as_numpy, like
-from sb3_semioffline.market.calendar import MONTH
+from sb3_semioffline.market.calendar import MONTH, WEEK
 from sb3_semioffline.market.market import Market
 
-# For each calendar schedule: pandas' name for its period, and the usual bars in one.
-CALENDARS = {"weekly": ("W", 5), "monthly": ("M", MONTH)}
+# For each calendar schedule: pandas' name for its period, and the trading days in one.
+CALENDARS = {"daily": ("D", 1), "weekly": ("W", WEEK), "monthly": ("M", MONTH)}
 
 
 @dataclass(frozen=True, eq=False)
 class Schedule(Generic[Array]):
     """
-    An episode's first close is a decision. Later ones follow every so many bars, or at the first close of each week
-    or month on which most assets trade. Unlike the last close of a period, the first is known when it comes.
+    An episode's first close is a decision. Later ones follow every so many bars, or at the first close of each day,
+    week or month on which most assets trade. Unlike the last close of a period, the first is known when it comes.
     """
 
     market: Market[Array]
@@ -32,7 +32,9 @@ class Schedule(Generic[Array]):
     @cached_property
     def usual_bars(self) -> int:
         """From one decision to the next."""
-        return CALENDARS[self.rebalance][1] if isinstance(self.rebalance, str) else self.rebalance
+        if isinstance(self.rebalance, int):
+            return self.rebalance
+        return self.market.calendar.bars_in(CALENDARS[self.rebalance][1])
 
     @cached_property
     def most_bars(self) -> int:
@@ -74,6 +76,7 @@ class Schedule(Generic[Array]):
             return "at the next close"
         if isinstance(self.rebalance, int):
             bars = self.rebalance - (day - first_day) % self.rebalance
-            return "at the next close" if bars == 1 else f"in {bars} trading days"
+            unit = "trading days" if self.market.calendar.is_daily else "bars"
+            return "at the next close" if bars == 1 else f"in {bars} {unit}"
         next_period = pd.Period(self.market.dates[day], CALENDARS[self.rebalance][0]) + 1
         return f"at the first close on or after {next_period.start_time:%Y-%m-%d}"

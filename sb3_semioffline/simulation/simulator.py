@@ -18,7 +18,7 @@ from sb3_semioffline.simulation.broker import Broker
 from sb3_semioffline.simulation.coarse_orders import CoarseOrders
 from sb3_semioffline.simulation.limits import Limits
 from sb3_semioffline.simulation.mandate import Mandate
-from sb3_semioffline.simulation.objectives import Backdrop, Objective, make_objective
+from sb3_semioffline.simulation.objectives import USUAL_SHARPE_A_DAY, Backdrop, Objective, make_objective
 from sb3_semioffline.simulation.schedule import Schedule
 
 Observation = np.ndarray | dict[str, np.ndarray]
@@ -312,11 +312,15 @@ class Simulator(ABC, Generic[Array]):
         growth = 1 + self.broker.cash_returns
         return growth.cumprod(0) / growth
 
+    @cached_property
+    def _usual_sharpe(self) -> float:
+        return self.market.calendar.per_bar(USUAL_SHARPE_A_DAY)
+
     def backdrop(self, day: Array, next_day: Array) -> Backdrop[Array]:
         """What the objective judges a return between these closes against, shaped as an account's cash is."""
         growth = self._cash_growth
         cash: Array | float = 0.0 if growth is None else on_day(growth, next_day) / on_day(growth, day) - 1
-        return Backdrop(cash, on_day(self.benchmark.volatility, day))
+        return Backdrop(cash, on_day(self.benchmark.volatility, day), self._usual_sharpe)
 
     def benchmark_weights(self, day: Array) -> Array:
         """The benchmark within the limits, as it would be bought on that day."""

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
+from sb3_semioffline.data.times import DAY, SECOND
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.spec import MarketSpec
 from sb3_semioffline.zoo.parsing import read_yaml
@@ -39,6 +40,8 @@ def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     if stored.get("data"):
         stored["env_kwargs"]["objective"] = "active"  # the only one that there was
         stored["data"]["last_seen"] = _last_validated_day(stored)
+        stored["env_kwargs"] |= {"carry": False, "clip_features": True}
+        stored["data"]["bar_seconds"] = DAY // SECOND
         stored["data"]["warm_up"] = None  # the stored prices tell
     return stored
 

@@ -27,6 +27,7 @@ from sb3_semioffline.common.env_access import WATCHING_WRAPPERS, market_envs
 from sb3_semioffline.common.seen import last_seen, mark_seen
 from sb3_semioffline.common.trust import has_trust
 from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.times import SECOND, labels, latest
 from sb3_semioffline.envs.batched import make_env
 from sb3_semioffline.envs.market_env import MarketEnv
 from sb3_semioffline.envs.portfolio import PortfolioEnv
@@ -37,6 +38,7 @@ from sb3_semioffline.market.calendar import YEAR
 from sb3_semioffline.market.listings import last_priced_days
 from sb3_semioffline.market.side_data import as_stored
 from sb3_semioffline.market.spans import Spans
+from sb3_semioffline.market.spec import already_read
 from sb3_semioffline.settings import user_errors
 from sb3_semioffline.simulation.simulator import Simulator
 from sb3_semioffline.zoo.checkpoints import read_zip
@@ -58,6 +60,7 @@ class RunData(TypedDict):
 
     :param last_seen: The last day that the model trained or validated on
     :param warm_up: The days of history that its indicators had before its first decision, up to a year
+    :param bar_seconds: The length of its bars
     :param late_listings: The first date of each ticker that has no price on the first day
     :param early_endings: The last date of each ticker that has no price on the last day
     """
@@ -70,6 +73,7 @@ class RunData(TypedDict):
     test: list[str] | None
     last_seen: str
     warm_up: int | None
+    bar_seconds: int
     tickers: list[str]
     late_listings: dict[str, str]
     early_endings: dict[str, str]
@@ -256,8 +260,8 @@ class Run:
             return dict(self.config.env_kwargs)
         spans = {"train": self.data["train"], "validation": self.data["validation"], "test": self.data["test"]}
         starts = {f"{name}_start": span[0] if span else "none" for name, span in spans.items()}
-        own_prices = {"data": self.prices, "tickers": self.data["tickers"], "start": None, "end": None, "coverage": 0}
-        return env_with_objects(as_stored(self.config.env_kwargs)) | starts | own_prices
+        own_prices = {"tickers": self.data["tickers"], "start": None, "end": None, "coverage": 0}
+        return env_with_objects(as_stored(self.config.env_kwargs)) | starts | own_prices | already_read(self.prices)
 
     def has_table(self, name: str) -> bool:
         """Whether its ``members`` or its ``cash_rate`` is a table."""
@@ -330,7 +334,7 @@ def _changes_actions(wrapper: Part) -> bool:
 
 def describe_data(env: MarketEnv, model_has_seen: str | None) -> RunData:
     prices = env.market.prices
-    dates = list(prices.dates.strftime("%Y-%m-%d"))
+    dates = labels(prices.dates, prices.is_intraday)
     spans: Spans = env.spans
     first_days = dict(zip(prices.tickers, prices.close.notna().to_numpy().argmax(0), strict=True))
     last_days = dict(zip(prices.tickers, last_priced_days(prices), strict=True))
@@ -345,8 +349,9 @@ def describe_data(env: MarketEnv, model_has_seen: str | None) -> RunData:
         "train": first_and_last(spans.train),
         "validation": first_and_last(spans.validation) or None,
         "test": first_and_last(spans.test) or None,
-        "last_seen": max(dates[spans.test.start - 1], model_has_seen or ""),
-        "warm_up": min(YEAR, spans.train.start),
+        "last_seen": str(latest(dates[spans.test.start - 1], model_has_seen)),
+        "warm_up": min(env.market.calendar.history, spans.train.start),
+        "bar_seconds": env.market.calendar.bar // SECOND,
         "tickers": prices.tickers,
         "late_listings": {ticker: dates[day] for ticker, day in first_days.items() if day > 0},
         "early_endings": {ticker: dates[day] for ticker, day in last_days.items() if day < len(dates) - 1},

@@ -83,7 +83,8 @@ def _teacher(source: Run, env: PortfolioEnv) -> ModelAgent:
     settings = source.config.env_kwargs
     prices = env.market.prices
     features = {name: prices.extras.get(name, prices.close * np.nan) for name in settings["features"]}
-    market = build_market(replace(prices, extras=features), MarketSpec.among("", settings).indicator_names())
+    spec = MarketSpec.among(source.config.env, settings)
+    market = build_market(replace(prices, extras=features), spec.indicator_names(), spec.clip_features)
     simulator = PortfolioSimulator(market, env.simulator.mandate, PortfolioSettings.among(settings))
     agent = make_agent(source.model(simulator), source.acting_env(simulator), env.days[-1])
     if not isinstance(agent, ModelAgent):

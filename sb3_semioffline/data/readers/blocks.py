@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sb3_semioffline.data.times import Clock
+
 CLOSES = ("close", "adj_close")
 PRICE_FIELDS = (*CLOSES, "open", "high", "low")
 EXTRA = "extra:"  # a prefix that keeps the user's own columns apart from our fields
@@ -23,6 +25,8 @@ class Block:
     :param source: The file or service, as messages name it
     :param days: The distinct days, with NaT for a row that has none
     :param marks: The currencies that the prices are marked with, if any
+    :param clock: The times of day, if the stamps have any
+    :param last_tickers: Where ``tickers`` are permanent ids: for each, the last day that it has a ticker, and that
     """
 
     source: str
@@ -32,6 +36,8 @@ class Block:
     ticker_codes: np.ndarray
     fields: dict[str, np.ndarray]
     marks: Marks = field(default_factory=dict)
+    clock: Clock | None = None
+    last_tickers: dict[str, tuple[np.datetime64, str]] = field(default_factory=dict)
 
 
 def merge_marks(*several: Marks) -> Marks:

@@ -50,7 +50,7 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[object]]:
     return codes, [*cells.tolist(), ""]
 
 
-def _ticker_text(cell: object) -> str:
+def ticker_text(cell: object) -> str:
     """A spreadsheet holds the ticker 7203 as a number, and TRUE as a truth value."""
     if isinstance(cell, float):
         return f"{cell:.0f}"
@@ -60,4 +60,4 @@ def _ticker_text(cell: object) -> str:
 def read_tickers(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each row's position in a list of tickers, and that list."""
     codes, cells = distinct(column)
-    return codes, [_ticker_text(cell) for cell in cells]
+    return codes, [ticker_text(cell) for cell in cells]

@@ -12,11 +12,12 @@ from sb3_semioffline.errors import UserError
 NAMES = {
     "date": """date tradedate tradingdate tradingday pricedate datadate dlycaldt dates datetime timeopen
         opentime timestamp time day dt dtyyyymmdd gmttime localtime snappedat asofdate period datum data
-        fecha дата 日期 交易日期 交易日 时间 日付 날짜 일자 unix""",
+        date1 fecha дата 日期 交易日期 交易日 时间 日付 날짜 일자 unix""",
     "ticker": """ticker tic symbol tickersymbol tickers symbols tscode stockcode code secid ric instrument
         asset stock security pair coin sym permno isin wkn simbolo symbole тикер 股票代码 证券代码 代码
         銘柄コード コード 종목코드 orderbookid assetid stockid name company id level1 variable 名称""",
     "adj_close": """adjclose adjustedclose closeadj closeadjusted adjusted adjcloseprice adjustedcloseprice
+        adjcp totalreturnindex totreturnindexgrossdvds
         adjustedclosingprice adjprice adjustedprice adjustmentclose closeqfq closehfq 复权收盘价
         后复权收盘价 前复权收盘价 調整後終値 수정종가""",
     "close": """close closeprice closingprice closing closelast priceclose pxlast lastprice dlyclose prccd
@@ -30,6 +31,7 @@ NAMES = {
     "low": """low lowprice lowest pricelow pxlow prcld adjlow min tief tagestief bas plusbas minimo minima
         najnizszy минимум мин 最低 最低价 最低價 安値 저가""",
     "volume": """volume vol totalvolume pxvolume tradedvolume sharestraded totaltradedquantity tottrdqty
+        ttltrdqnty tickvol tickvolume
         cshtrd adjvolume volumefrom stuecke stucke volumen volumi wolumen объем 成交量 出来高 거래량""",
 }
 HOLDING_NAMES = {
@@ -37,6 +39,8 @@ HOLDING_NAMES = {
     "shares": """shares quantity qty sharesheld numberofshares units position holding holdings stuck anzahl
         持仓数量 数量 股数""",
 }
+TRANSACTION_NAMES = "transactiontype settlementdate settledate action buysell side"
+VALUE_NAMES = "marketvalue mktval currentvalue totalvalue value curval amount"
 RATE_NAMES = "rate cashrate riskfree rf yield interest interestrate value close"
 MEMBER_NAMES = {
     "ticker": NAMES["ticker"],
@@ -47,6 +51,25 @@ CURRENCY_NAMES = """currency currencycode pricecurrency quotecurrency tradingcur
     wahrung waehrung devise moneda moeda divisa valuta waluta валюта 币种 货币 通貨 통화"""
 SPLIT_NAMES = "stocksplits splits split splitratio splitfactor splitcoefficient"
 DIVIDEND_NAMES = "dividends dividend dividendamount divcash exdividend"
+PREVIOUS_CLOSE_NAMES = "preclose prevclose previousclose prevclosingprice prvsclsgpric 前收盘 前收盘价 昨收 昨收价"
+RETURN_NAMES = """totalreturn totret ret dlyret mthret trt1m return returns dailyreturn pctchg pctchange changepct
+    涨跌幅"""
+PLAIN_FACTOR_NAMES = "factor"
+# Factors that adjust a close, by the power to which they multiply it. Each group covers events of its own.
+FACTOR_NAMES = {
+    "ajexdi ajexm cfacpr dlycumfacpr": (-1,),
+    "trfd trfm": (1,),
+    "adjfactor adjustfactor adjustmentfactor cumadjfactor 复权因子": (1,),
+    PLAIN_FACTOR_NAMES: (1, -1),
+}
+ADJUSTMENT_NAMES = " ".join([PREVIOUS_CLOSE_NAMES, RETURN_NAMES, *FACTOR_NAMES, SPLIT_NAMES, DIVIDEND_NAMES])
+PERMANENT_ID_NAMES = "permno lpermno permaticker figi compositefigi securityid"
+SIGNED_CLOSE_NAMES = "prc dlyprc mthprc"  # a minus marks the midpoint of bid and ask, and 0 a missing price
+TIME_NAMES = "time hour uhrzeit heure hora 时间 время"
+PUBLISHED_NAMES = "rdq publicdate published publicationdate releasedate filingdate filed datekey anndate 公告日期"
+# Indices of volatility and interest rates. They stand among prices, and cannot be bought.
+MARKET_SERIES_NAMES = """vix vixcls vix3m vvix vxn vxo vdax vstoxx v2x vhsi indiavix ovx gvz irx fvx tnx tyx
+    dff fedfunds sofr dtb3 dgs1 dgs2 dgs5 dgs10 dgs30 t10y2y t10y3m"""
 TOTAL = re.compile(r"(grand |account )?totals?:?|sum|合计", re.IGNORECASE)
 BARS = ("open", "high", "low", "volume")
 FIELDS = ("adj_close", "close", *BARS)

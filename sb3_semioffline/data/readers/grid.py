@@ -1,15 +1,16 @@
 """Placing blocks of numbers on one grid of days and tickers."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from sb3_semioffline.data.options import listing, option
+from sb3_semioffline.data.options import listing
 from sb3_semioffline.data.prices import ticker_key
 from sb3_semioffline.data.readers.blocks import EXTRA, Block
 from sb3_semioffline.data.readers.tables import check_size
+from sb3_semioffline.data.times import has_times, stamp
 from sb3_semioffline.errors import UserError
 
 RESERVED = ("date", "cash")  # the names of other columns in the files that we write
@@ -49,6 +50,7 @@ class Grid:
     :param source: The blocks' source, as messages name it
     :param tickers: In this order and spelling; by default all, sorted
     :param start: The first day, if not the blocks' own; ``end`` is the last
+    :param leave_out: Tickers that are no assets
     """
 
     def __init__(
@@ -58,12 +60,15 @@ class Grid:
         tickers: Sequence[str] | None,
         start: pd.Timestamp | None,
         end: pd.Timestamp | None,
+        leave_out: Collection[str] = (),
     ) -> None:
         every_day = np.unique(np.concatenate([block.days for block in blocks]))
-        dates = pd.DatetimeIndex(every_day[~np.isnat(every_day)], name="date")
+        dates = pd.DatetimeIndex(every_day[~np.isnat(every_day)], name="date").as_unit("s")
+        if start is not None and not has_times(dates):
+            start = start.normalize()
         if dates.empty:
             raise UserError(f"{source} has no rows of prices")
-        span = f"from {dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}"
+        span = f"from {stamp(dates[0])} to {stamp(dates[-1])}"
         self.dates = dates[dates.slice_indexer(start, end)]
         if self.dates.empty:
             raise UserError(f"{source} runs {span}, and has no days between the start and end that were given")
@@ -73,13 +78,16 @@ class Grid:
         missing = [ticker for ticker in tickers or () if ticker_key(ticker) not in known]
         if missing:
             raise UserError(f"{source} has no prices for {listing(missing, 20)} {span}; it has {listing(found)}")
-        self.tickers = list(tickers or found)
+        left_out = set(map(ticker_key, leave_out))
+        self.tickers = list(tickers or (ticker for ticker in found if ticker_key(ticker) not in left_out))
+        if not self.tickers:
+            raise UserError(f"{source} has no asset beside {listing(leave_out)}")
         _check_tickers(self.tickers, source)
 
         self.size = len(self.tickers) * len(self.dates)
         check_size(source, len(self.tickers), "assets")
         check_size(source, self.size, "prices")
-        self._days = self.dates.to_numpy("datetime64[D]")
+        self._days = self.dates.to_numpy("datetime64[s]")
         self._first_cells = {ticker_key(ticker): i * len(self.dates) for i, ticker in enumerate(self.tickers)}
 
     def cells(self, block: Block) -> np.ndarray:
@@ -88,7 +96,9 @@ class Grid:
 
         Whatever is not wanted gets the spare cell ``size``, which is faster than leaving it out.
         """
-        by_day = np.where(np.isin(block.days, self._days), self._days.searchsorted(block.days), self.size)
+        days = block.days.astype(self._days.dtype)
+        places = self._days.searchsorted(days).clip(max=len(self._days) - 1)
+        by_day = np.where(self._days[places] == days, places, self.size)
         by_ticker = np.array([self._first_cells.get(ticker_key(ticker), self.size) for ticker in block.tickers])
         cells = by_ticker.take(block.ticker_codes) + by_day.take(block.day_codes)
         return np.minimum(cells, self.size, out=cells).ravel()
@@ -119,10 +129,9 @@ class Grid:
                 first = conflicts.argmax()
                 asset, day = divmod(cells[first], len(self.dates))
                 raise UserError(
-                    f"{source}: {self.tickers[asset]} has more than one {field} on {self._days[day]} "
-                    f"({values[first]:.10g} and {others[first]:.10g}). Remove conflicting duplicates, "
-                    "or resample intraday rows to one a day; if the rows are different assets, give "
-                    f"{option('columns', 'ticker=NAME')}"
+                    f"{source}: {self.tickers[asset]} has more than one {field} on {stamp(self._days[day])} "
+                    f"({values[first]:.10g} and {others[first]:.10g}). Remove conflicting duplicates. If the clocks "
+                    "went back then, write the times with their offsets from UTC"
                 )
 
     def fill(self, blocks: Sequence[Block]) -> dict[str, pd.DataFrame]:

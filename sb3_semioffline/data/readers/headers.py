@@ -1,13 +1,14 @@
 """Finding a price table's header under titles, and what its one to three rows say."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sb3_semioffline.data.options import Spelling, option
 from sb3_semioffline.data.readers.blocks import CLOSES
-from sb3_semioffline.data.readers.columns import NAMES, candidates, field_of, is_named, position
-from sb3_semioffline.data.readers.dates import is_date
+from sb3_semioffline.data.readers.columns import NAMES, TIME_NAMES, candidates, field_of, is_named, position
+from sb3_semioffline.data.readers.dates import TIME_OF_DAY, format_hint, is_date
 from sb3_semioffline.data.readers.money import CURRENCY, mark_of_cell, mark_of_name
 from sb3_semioffline.data.readers.numbers import is_number
 from sb3_semioffline.data.readers.tables import Table
@@ -18,6 +19,8 @@ Row = list[str]
 SERIAL_NUMBER = re.compile(r"[1-9]\d{4}(\.\d+)?")
 DATE_SHAPED = re.compile(r"\d+\W\d+\W\d+")
 UNIT = re.compile(rf"\W*({CURRENCY}|shares)?\W*")
+# The word alone, or joined to others as in bid_close, BidOpen and EURUSD.Ask.
+QUOTE_SIDE = re.compile(r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?P<side>(?i:bid|ask|offer))(?![a-z])")
 LEADING_CELLS = 3  # a row with a date among these is taken for prices
 UNNAMED_DATE_COLUMNS = 20  # dates with no name are looked for in these first columns
 
@@ -34,6 +37,8 @@ class Header:
     :param names: Each column's name, empty where it has none
     :param tickers: Each column's ticker, where a second row gives them
     :param currencies: By position, the currency mark in a column's name or in a row of units
+    :param time: The position of the times of day, where they have a column of their own
+    :param asks: For the position of each column of bids, that of its asks. The two are read as their midpoint
     """
 
     start: int
@@ -41,6 +46,12 @@ class Header:
     names: Row
     tickers: Row | None = None
     currencies: dict[int, str] = field(default_factory=dict)
+    time: int | None = None
+    asks: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def stamp_columns(self) -> list[int]:
+        return [self.date] if self.time is None else [self.date, self.time]
 
 
 def _without(row: Row, column: int) -> Row:
@@ -109,9 +120,11 @@ def _find_dates(table: Table, spelling: Spelling) -> tuple[int, int]:
             return start, column
 
     if unreadable:
-        raise UserError(
-            f"{table.source}: cannot read {unreadable[0]!r} as a date; give its format with "
-            f"{option('date_format', '%d/%m/%Y')}"
+        raise UserError(f"{table.source}: cannot read {unreadable[0]!r} as a date; {format_hint(unreadable)}")
+    first_cells = [row[0] for row in table.head if row and re.fullmatch(r"\d{6}", row[0])]
+    if len(first_cells) > 2 and not chosen:  # months or days, in a column without a name
+        raise NoDates(
+            f"{table.source} has no column of dates. If {first_cells[0]!r} is one, {format_hint(first_cells)}"
         )
     if sum(map(any, table.head)) < 2:
         raise NoDates(f"{table.source} has no rows of prices")
@@ -196,8 +209,48 @@ def _currencies(rows: list[Row], labels: list[Row], date: int) -> dict[int, str]
     return {i: mark for i, mark in found if mark}
 
 
+def _time_column(table: Table, header: Header) -> int | None:
+    """It is named so, or follows the dates and is written with colons."""
+    rows = [row for row in table.head[header.start :] if row[header.date]]
+    named = candidates(header.names, TIME_NAMES)
+    for i in (*named, header.date + 1):
+        if i == header.date or i >= table.width:
+            continue
+        cells = [row[i].removesuffix(".0") for row in rows if row[i]]
+        if cells and all(TIME_OF_DAY.fullmatch(cell) and (i in named or ":" in cell) for cell in cells):
+            return i
+    return None
+
+
+def _with_midpoints(table: Table, header: Header) -> Header:
+    """Bid and ask are one asset. Each pair of such columns takes the name that they share, or else ``close``."""
+    if header.tickers or any(field_of(name) in CLOSES for name in header.names if not QUOTE_SIDE.search(name)):
+        return header
+    sides: dict[str, dict[str, int]] = defaultdict(dict)
+    for i, name in enumerate(header.names):
+        if side := QUOTE_SIDE.search(name):
+            shared = (name[: side.start()] + name[side.end() :]).strip(" _.-/")
+            sides[shared].setdefault("bid" if side["side"].lower() == "bid" else "ask", i)
+    pairs = {shared: own for shared, own in sides.items() if len(own) == 2}
+    others = [name for i, name in enumerate(header.names) if name and i not in header.stamp_columns]
+    are_tickers = all(name.isupper() and not field_of(name) and not is_named(name, NAMES["ticker"]) for name in others)
+    if "" in pairs and len(others) > 2 and are_tickers:  # BID and ASK can be tickers too
+        return header
+    names = list(header.names)
+    for shared, own in pairs.items():
+        names[own["bid"]] = shared or "close"
+        names[own["ask"]] = "#"  # as a column without a name is passed over
+    return replace(header, names=names, asks={own["bid"]: own["ask"] for own in pairs.values()})
+
+
 def find_header(table: Table, spelling: Spelling) -> Header:
     """Where a table's prices begin and what its columns are called. Raises ``NoDates`` if it has no dates."""
+    header = _find_names(table, spelling)
+    header = replace(header, time=_time_column(table, header))
+    return header if "close" in spelling.columns else _with_midpoints(table, header)
+
+
+def _find_names(table: Table, spelling: Spelling) -> Header:
     start, date = _find_dates(table, spelling)
     above = [row for row in table.head[:start] if any(_without(row, date))]
     rows = [row for row in above if re.search(r"\w", "".join(_without(row, date)))]

@@ -2,43 +2,27 @@
 
 import re
 from collections.abc import Mapping
-from itertools import combinations, permutations
-
-import numpy as np
 
 from sb3_semioffline.data.options import Spelling, listing, option
 from sb3_semioffline.data.readers.blocks import CLOSES, EXTRA, Block
 from sb3_semioffline.data.readers.body import Body, Label, is_unnamed
-from sb3_semioffline.data.readers.columns import BARS, field_of, find_roles, split_name
+from sb3_semioffline.data.readers.columns import (
+    BARS,
+    NAMES,
+    PERMANENT_ID_NAMES,
+    RETURN_NAMES,
+    candidates,
+    field_of,
+    find_roles,
+    split_name,
+)
+from sb3_semioffline.data.readers.guesses import MOST_BAR_COLUMNS, find_bars, guess_roles
 from sb3_semioffline.data.readers.headers import Header, find_header
 from sb3_semioffline.data.readers.tables import Table
+from sb3_semioffline.data.returns import holds_returns
 from sb3_semioffline.errors import UserError
 
 LETTER = re.compile(r"[^\W\d]")
-
-# How one asset's bars under unknown names are told from several assets' closes.
-MOST_BAR_COLUMNS = 16
-FEWEST_BAR_ROWS = 15
-BAR_SAMPLE_ROWS = 200
-WIDEST_RANGE = 5  # high less low, in typical daily changes
-FEWEST_CROSSINGS = 0.25  # the share of days on which open and close swap places
-
-
-def _looks_like_bars(values: np.ndarray) -> bool:
-    """Whether two columns keep swapping places within a narrow range that two others set."""
-    values = values[np.isfinite(values).all(axis=1)][:BAR_SAMPLE_ROWS]
-    if len(values) < FEWEST_BAR_ROWS:
-        return False
-    never_below = (values[:, :, None] >= values[:, None, :]).all(axis=0)
-    for high, low in permutations(range(values.shape[1]), 2):
-        between = set(np.flatnonzero(never_below[high] & never_below[:, low])) - {high, low}
-        for first, second in combinations(between, 2):
-            typical_range = np.median(values[:, high] - values[:, low])
-            typical_change = np.abs(np.diff(values[:, first])).mean()
-            crossings = np.diff(values[:, first] > values[:, second]).mean()
-            if typical_range < WIDEST_RANGE * typical_change and crossings > FEWEST_CROSSINGS:
-                return True
-    return False
 
 
 def _joined_labels(names: Mapping[int, str]) -> dict[int, Label]:
@@ -57,7 +41,7 @@ def _joined_labels(names: Mapping[int, str]) -> dict[int, Label]:
     return labels if tickers and len(unrelated) < len(labels) else {}
 
 
-def _unnamed_tickers(table: Table, header: Header, taken: set[int]) -> int | None:
+def unnamed_tickers(table: Table, header: Header, taken: set[int]) -> int | None:
     """The column of tickers that a stacked DataFrame leaves unnamed, beside its dates."""
     for i in (0, 1):
         if i not in taken and i < table.width:
@@ -76,42 +60,79 @@ def _are_closes(block: Block, header: Header, roles: Mapping[str, int], n_column
     bars = roles.keys() & BARS
     if "volume" in bars or ("high" in bars and len(bars) > 1):
         return False
-    return not _looks_like_bars(block.fields["close"].T)
+    return find_bars(block.fields["close"].T) is None
+
+
+def _columns_hint(body: Body, header: Header, spelling: Spelling) -> str | None:
+    """The ``columns`` option that reads a table of one asset's bars, or of closes, going by its cells."""
+    others = [i for i in range(len(header.names)) if i not in header.stamp_columns]
+    read = {i: body.numbers(i) for i in others}
+    roles = guess_roles({i: numbers.values for i, numbers in read.items() if numbers.known.any()})
+    if roles is None:
+        return None
+    texts = [i for i, numbers in read.items() if numbers.unreadable.any() and not numbers.known.any()]
+    roles |= {"ticker": texts[0]} if texts else {}
+    if not header.names[header.date] or "date" in spelling.columns:
+        roles = {"date": header.date} | roles
+
+    def spelt(column: int) -> str:
+        return header.names[column] if re.fullmatch(r"[^\W\d][\w .]*", header.names[column]) else str(column + 1)
+
+    return option("columns", ",".join(f"{role}={spelt(column)}" for role, column in roles.items()))
+
+
+def _long_roles(table: Table, header: Header, spelling: Spelling, names: Mapping[int, str]) -> dict[str, int]:
+    """The position of each role's column. It has no close unless the table is long, or of one asset."""
+    chosen = {role: name for role, name in spelling.columns.items() if role != "date"}
+    known = NAMES | {"close": RETURN_NAMES, "adj_close": ""} if spelling.returns else NAMES
+    roles = find_roles(header.names, table.source, chosen, known) | {"date": header.date}
+    if roles.keys() & CLOSES and names and "ticker" not in roles:
+        column = unnamed_tickers(table, header, taken={*names, *roles.values(), *header.stamp_columns})
+        if column is not None:
+            roles["ticker"] = column
+    ids = [i for i in candidates(header.names, PERMANENT_ID_NAMES) if i not in roles.values()]
+    if ids and "ticker" not in chosen:
+        roles["id" if "ticker" in roles else "ticker"] = ids[0]
+    return roles
 
 
 def read_table(table: Table, spelling: Spelling) -> tuple[list[Block], list[str]]:
     """The numbers of a table in any layout, and notes on what was left out."""
     header = find_header(table, spelling)
-    names = {i: name for i, name in enumerate(header.names) if i != header.date and not is_unnamed(name)}
+    names = {i: name for i, name in enumerate(header.names) if i not in header.stamp_columns and not is_unnamed(name)}
 
     if header.tickers:  # two levels
         labels = {i: Label(field_of(name) or EXTRA + name, header.tickers[i]) for i, name in names.items()}
         body = Body(table, header, spelling)
         return body.read_wide({i: label for i, label in labels.items() if label.ticker}), body.notes
 
-    chosen = {role: name for role, name in spelling.columns.items() if role != "date"}
-    roles = find_roles(header.names, table.source, chosen) | {"date": header.date}
-    if roles.keys() & CLOSES:  # long, or one asset
-        if names and "ticker" not in roles:
-            column = _unnamed_tickers(table, header, taken={*names, *roles.values()})
-            if column is not None:
-                roles["ticker"] = column
-        body = Body(table, header, spelling, roles.get("ticker"))
+    roles = _long_roles(table, header, spelling, names)
+    if roles.keys() & CLOSES:
+        body = Body(table, header, spelling, roles.get("ticker"), roles.get("id"))
         return body.read_long(roles, table.name), body.notes
 
-    if not names:
-        raise UserError(
-            f"{table.source} has no column names; add a header, or number the columns like "
-            f"{option('columns', 'date=1,open=3,high=4,low=5,close=6,volume=7')}"
-        )
     body = Body(table, header, spelling)
+    if not names:
+        hint = _columns_hint(body, header, spelling)
+        guess = (
+            f", or if this guess from its numbers is right, give {hint}" if hint else ", or number them with --columns"
+        )
+        raise UserError(f"{table.source} has no column names; add a header{guess}")
+    if (stated_returns := candidates(header.names, RETURN_NAMES)) and ("ticker" in roles or len(names) == 1):
+        raise holds_returns(table.source, body.numbers(stated_returns[0]).values)
+    if spelling.returns and (cash := [i for i, name in names.items() if name.casefold() == "cash"]):
+        del names[cash[0]]
+        body.notes.append("Left out the returns of cash, which is not an asset; cash_rate sets what it earns")
     if joined := _joined_labels(names):
         return body.read_wide(joined), body.notes
 
     blocks = body.read_wide({i: Label("close", name) for i, name in names.items()})
     if not blocks or not _are_closes(blocks[0], header, roles, len(names)):
+        hint = _columns_hint(body, header, spelling)
+        way_out = (
+            f"if this guess from its numbers is right, give {hint}" if hint else "name it with --columns close=NAME"
+        )
         raise UserError(
-            f"{table.source} has no column that is known as a close, among {listing(names.values())}; "
-            f"name it, and any others, like {option('columns', 'close=NAME,open=NAME')}"
+            f"{table.source} has no column that is known as a close, among {listing(names.values())}; {way_out}"
         )
     return blocks, body.notes

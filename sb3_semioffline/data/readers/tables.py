@@ -19,7 +19,7 @@ from sb3_semioffline.data.readers.dates import ISO_DATE
 from sb3_semioffline.data.readers.numbers import find_decimal
 from sb3_semioffline.errors import UserError
 
-LIMITS = {"bytes": 2**30, "rows": 20_000_000, "columns": 60_000, "assets": 10_000, "prices": 50_000_000}
+LIMITS = {"bytes": 2**32, "rows": 50_000_000, "columns": 60_000, "assets": 10_000, "prices": 50_000_000}
 # With ASCII among them, the library stops at once when a text reads well as UTF-8.
 ENCODINGS = ["ascii", "utf_8", "utf_16", "gb18030", "cp1252"]
 SEPARATORS = "\t;|,"  # on a tie the first wins, as commas also occur within numbers
@@ -73,6 +73,18 @@ class Table(ABC):
         :param decimal: The decimal mark, if the user gave it
         """
 
+    @abstractmethod
+    def all_rows(self, most: int) -> list[list[object]]:
+        """Every cell, in rows of one length, for a small file that need not be one table."""
+
+    def _check_rows(self, count: int, most: int) -> None:
+        if count > most:
+            raise UserError(f"{self.source} is over the limit of {most:,} rows")
+
+    def decimal_of(self, cells: pd.Series) -> str:
+        """The decimal mark of some of the table's cells."""
+        return self._decimal_of_all(cells.to_frame(0), text=())
+
     def _decimal_of_all(self, rows: pd.DataFrame, text: Collection[int]) -> str:
         """Look through every cell for the decimal mark, where the first rows do not settle it."""
         columns = (column.unique() for i, column in rows.items() if i not in text)
@@ -105,19 +117,24 @@ class FrameTable(Table):
             frame = _index_as_columns(frame)
             label_rows = [list(frame.columns.get_level_values(i)) for i in range(frame.columns.nlevels)]
         self.frame = frame.set_axis(range(frame.shape[1]), axis=1)
-        self.n_label_rows = len(label_rows)
+        self.label_rows = label_rows
         self.is_sheet = is_sheet
         cells = self.frame.head(HEAD_ROWS).to_numpy(object)
         super().__init__(source, name, label_rows + np.where(pd.isna(cells), "", cells).tolist())
 
     def body(self, start: int, text: Collection[int], decimal: str | None) -> tuple[pd.DataFrame, str]:
-        rows = self.frame.iloc[max(start - self.n_label_rows, 0) :].infer_objects()
+        rows = self.frame.iloc[max(start - len(self.label_rows), 0) :].infer_objects()
         if decimal is None:
             # Cells that are already numbers say nothing about how the others are written.
             columns = [column for i, column in rows.items() if i not in text and column.dtype.kind == "O"]
             sample = (cell for column in columns for cell in column.head(DECIMAL_SAMPLE_CELLS))
             decimal, _ = find_decimal((tidy(cell) for cell in sample if isinstance(cell, str)), doubt_points=False)
         return rows, decimal or self._decimal_of_all(rows, text)
+
+    def all_rows(self, most: int) -> list[list[object]]:
+        self._check_rows(len(self.frame), most)
+        cells = self.frame.to_numpy(object)
+        return self.label_rows + np.where(pd.isna(cells), "", cells).tolist()
 
 
 def _find_encoding(opener: Opener, source: str) -> str:
@@ -181,6 +198,17 @@ class TextTable(Table):
         check_size(self.source, len(rows), "rows")
         self._check_last_row()
         return rows, decimal or self._decimal_of_all(rows, text)
+
+    def all_rows(self, most: int) -> list[list[object]]:
+        try:
+            with io.TextIOWrapper(self.opener(), self.encoding, newline="") as text:
+                rows = _split([line.removeprefix("\ufeff") for line in islice(text, most + 1)], self.separator)
+        except (UnicodeError, csv.Error) as error:
+            raise UserError(f"cannot read {self.source}: {error}; save it as CSV in UTF-8") from error
+        self._check_rows(len(rows), most)
+        self._check_last_row()
+        width = max(map(len, rows), default=0)
+        return [[*row, *[""] * (width - len(row))] for row in rows]
 
     def _text_type(self, start: int, column: int) -> str:
         """A category is the fastest to read, but where all cells look like numbers pandas makes 5930 of 005930."""

@@ -37,7 +37,7 @@ def trace(name: str, values: pd.Series, **style: Any) -> Trace:
     line: dict[str, Any] = {"width": 2.4 if name == "agent" else 1.2}
     if name in COLOURS:
         line["color"] = COLOURS[name]
-    x = values.index.strftime("%Y-%m-%d") if isinstance(values.index, pd.DatetimeIndex) else values.index
+    x = values.index.astype(str) if isinstance(values.index, pd.DatetimeIndex) else values.index
     return {
         "name": html.escape(name).replace("%", "&#37;"),  # plotly reads tags in names, and fills in %{...}
         "x": list(x),

@@ -8,6 +8,7 @@ import jinja2
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.evaluation.display import format_figures
 from sb3_semioffline.evaluation.report.charts import history_charts, learning_charts
 from sb3_semioffline.evaluation.track import Track
@@ -44,10 +45,11 @@ class Page:
     def render(self) -> str:
         agent = self.tracks["agent"]
         trades = agent.trades.assign(value=(agent.trades["shares"] * agent.trades["price"]).abs())
-        seen = agent.dates[self.assessment.in_sample].strftime("%Y-%m-%d")
+        seen = agent.dates[self.assessment.in_sample].astype(str)
         templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
         return templates.get_template("page.html").render(
             page=self,
+            stamp=stamp,
             format_figures=format_figures,
             history=history_charts(self.tracks),
             learning=learning_charts(self.curves),

@@ -1,6 +1,7 @@
 """The command line's arguments."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -25,6 +26,11 @@ def count(text: str) -> int:
     return int(value)
 
 
+def amount(text: str) -> float:
+    """Money, also written as 2,500.50."""
+    return float(text.replace(",", "") if re.fullmatch(r"-?\d{1,3}(,\d{3})+\.\d+", text) else text)
+
+
 def add_agent(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--algo", metavar="ALGO", help=f"{', '.join(BUILT_IN)}, or one of your own")
     parser.add_argument("--env", choices=ENVS, metavar="ENV", help="%(choices)s")
@@ -41,6 +47,13 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--date-format", help="such as %%d/%%m/%%Y, where day and month cannot be told apart")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
     group.add_argument("--splits", help="adjust or keep what looks like a split; AAPL=adjust,GE=drop settles any doubt")
+    group.add_argument("--returns", choices=["simple", "percent"], help="the file holds returns, in this unit")
+    group.add_argument("--rows", nargs="+", metavar="COLUMN=TEXT", help="read only such rows, as in SERIES=EQ")
+    group.add_argument("--bars", metavar="LENGTH", help="resample to such bars: 5min, 1h, 1D, 1W, 1M")
+    group.add_argument("--timezone", metavar="ZONE", help="the clock of the times, such as America/New_York")
+    group.add_argument("--stamps", choices=["start", "end"], help="which end of its bar a time is; by default start")
+    group.add_argument("--signals", nargs="+", metavar="PATH", help="tables of features by date, or date and ticker")
+    group.add_argument("--lag", metavar="LENGTH", help="how long after its date a signal is known, such as 45D")
     group.add_argument("--refresh", action="store_true", help="fetch cached Yahoo prices anew")
 
 
@@ -105,8 +118,9 @@ def make_parser() -> Parser:
 
     orders = command("orders", "List the orders for the next fill. Nothing is placed.")
     add_market(orders, "the latest prices; by default the run's source, read again")
-    orders.add_argument("--holdings", required=True, metavar="FILE", help="ticker,shares, with a row for cash")
-    orders.add_argument("--as-of", metavar="DATE", help="decide at this day's close; by default the latest")
+    orders.add_argument("--holdings", required=True, metavar="FILE", help="ticker,shares, or a broker's export")
+    orders.add_argument("--cash", type=amount, metavar="AMOUNT", help="where the holdings have no row for cash")
+    orders.add_argument("--as-of", metavar="DATE", help="decide at the last close by then; by default the latest")
     orders.add_argument("--out", metavar="FILE", help="also write them as CSV")
 
     data = command("data", "Check and describe a price file, or an env's market.")

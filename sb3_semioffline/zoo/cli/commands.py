@@ -30,13 +30,14 @@ def given(args: Namespace, *names: str) -> dict[str, Any]:
 
 def reading(args: Namespace) -> dict[str, Any]:
     """The options for reading price files that were given."""
-    options = given(args, "date_format", "decimal", "splits")
+    options = given(args, "date_format", "decimal", "splits", "returns", "bars", "timezone", "stamps", "signals", "lag")
     if args.refresh:
         options["refresh"] = True
-    if args.columns:
-        if not all(pair.partition("=")[2] for pair in args.columns):
-            raise UserError("--columns takes FIELD=NAME pairs, such as close=Zamkniecie")
-        options["columns"] = dict(pair.split("=", 1) for pair in args.columns)
+    for name, form in (("columns", "FIELD=NAME pairs, such as close=Zamkniecie"), ("rows", "pairs such as SERIES=EQ")):
+        if pairs := getattr(args, name):
+            if not all(pair.partition("=")[2] for pair in pairs):
+                raise UserError(f"--{name} takes {form}")
+            options[name] = dict(pair.split("=", 1) for pair in pairs)
     return options
 
 
@@ -58,7 +59,6 @@ def train(args: Namespace) -> int:
 
 def _refuse_changes(args: Namespace, env_kwargs: dict[str, Any], hyperparams: dict[str, Any]) -> None:
     """The command that started a run can be repeated with ``--resume``, but no setting can differ."""
-    from sb3_semioffline.market.side_data import as_recorded
     from sb3_semioffline.zoo.config import NO_INIT
     from sb3_semioffline.zoo.markets import recorded, split_markets
     from sb3_semioffline.zoo.runs import Run
@@ -69,9 +69,8 @@ def _refuse_changes(args: Namespace, env_kwargs: dict[str, Any], hyperparams: di
     if args.init not in (None, NO_INIT):
         run_settings["init"] = str(Path(args.init).resolve())
     if "data" in env_kwargs:
-        env_kwargs["data"] = recorded(env_kwargs)["data"]
         run_settings["other_markets"] = [recorded(changes) for changes in others]
-    env_kwargs = as_recorded(env_kwargs)
+    env_kwargs = recorded(env_kwargs)
     groups = [
         (run_settings, dict(config)),
         (hyperparams, config.hyperparams),
@@ -138,7 +137,7 @@ def backtest(args: Namespace) -> int:
     result = backtest_runs(args.runs, rules=parse_pairs(args.env_kwargs), **options)
     out = args.out or Path(args.runs[0], "backtest" if len(args.runs) == 1 else "backtest_ensemble")
     result.save(out)
-    details = ["Turnover is a day's purchases and sales, as a share of wealth."]
+    details = ["Turnover is a bar's purchases and sales, as a share of wealth."]
     if not result.windows.empty:
         details += ["", "Means over ten 250-day windows:", format_figures(result.windows).to_string()]
     print(f"Wrote the CSV files, metrics.json and report.html to {out}\n")
@@ -149,7 +148,7 @@ def backtest(args: Namespace) -> int:
 def orders(args: Namespace) -> int:
     from sb3_semioffline.zoo.inference.run_orders import orders_for
 
-    result = orders_for(args.runs, args.holdings, **given(args, "data", "tickers", "as_of"), **reading(args))
+    result = orders_for(args.runs, args.holdings, **given(args, "data", "tickers", "as_of", "cash"), **reading(args))
     if args.out:
         result.save(args.out)
     print(result)

@@ -10,8 +10,10 @@ from sb3_semioffline import ENVS, MARKET_ENVS
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.data.readers.containers import is_table, stem
 from sb3_semioffline.data.sources import ReadingOptions, load_prices, source_paths
+from sb3_semioffline.data.times import describe_length, labels, stamp
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.files import refuse_overwrite, to_csv, write_text
+from sb3_semioffline.market.calendar import Calendar
 
 CLEAN_FIELDS = ("open", "high", "low", "close", "volume")
 
@@ -21,7 +23,7 @@ def clean_table(prices: Prices) -> pd.DataFrame:
     prices = prices.select(sorted(prices.tickers))
     days, assets = np.nonzero(prices.close.notna().to_numpy())
     columns = {
-        "date": pd.Categorical.from_codes(days, prices.dates.strftime("%Y-%m-%d")),
+        "date": pd.Categorical.from_codes(days, labels(prices.dates, prices.is_intraday)),
         "ticker": pd.Categorical.from_codes(assets, prices.tickers),
     }
     tables = prices.tables()
@@ -37,8 +39,8 @@ def _assets(prices: Prices) -> pd.DataFrame:
     listed = priced.cummax() & latest_first.cummax().iloc[::-1]
     return pd.DataFrame(
         {
-            "first": priced.idxmax().dt.date,
-            "last": latest_first.idxmax().dt.date,
+            "first": priced.idxmax().map(stamp),
+            "last": latest_first.idxmax().map(stamp),
             "days": priced.sum(),
             "gaps": (listed & ~priced).sum(),
             "last close": prices.close.ffill().iloc[-1].map("{:.8g}".format),
@@ -50,16 +52,31 @@ def _count(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def _describe_bars(prices: Prices, calendar: Calendar) -> str:
+    """Their length and number, and the usual trading hours."""
+    a_year = calendar.rows_a_year(prices.dates, range(len(prices.dates)))
+    line = f"Bars: {describe_length(calendar.bar)}, {a_year:,.0f} a year"
+    if not prices.is_intraday:
+        return line
+    by_day = pd.Series(prices.dates.time, prices.dates.normalize()).groupby(level=0)
+    first, last = by_day.first().mode()[0], by_day.last().mode()[0]
+    return f"{line}; usually {calendar.bars_in(1)} a day, beginning from {first:%H:%M} to {last:%H:%M}"
+
+
 def summary(prices: Prices) -> str:
     """The span, the fields, a row for each asset and the notes, as text."""
-    size = f"{_count(len(prices.tickers), 'asset')}, {_count(len(prices.dates), 'day')}"
+    calendar = Calendar.of(prices.dates)
+    unit = "day" if calendar.is_daily else "bar"
+    size = f"{_count(len(prices.tickers), 'asset')}, {_count(len(prices.dates), unit)}"
     fields = [field for field in CLEAN_FIELDS if field in prices.tables()]
     if prices.index is not None:
         fields.append("and the market index")
     lines = [
-        f"{prices.source}: {size} from {prices.dates[0]:%Y-%m-%d} to {prices.dates[-1]:%Y-%m-%d}",
+        f"{prices.source}: {size} from {stamp(prices.dates[0])} to {stamp(prices.dates[-1])}",
         f"Fields: {', '.join(fields)}",
     ]
+    if not calendar.is_daily:
+        lines.append(_describe_bars(prices, calendar))
     if prices.extras:
         lines.append(f"Other numeric columns, usable as features: {', '.join(prices.extras)}")
     return "\n".join([*lines, "", _assets(prices).to_string(), "", *prices.notes]).rstrip()

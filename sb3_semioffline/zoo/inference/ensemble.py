@@ -10,8 +10,9 @@ import pandas as pd
 
 from sb3_semioffline.common.agents import Agent, make_agent
 from sb3_semioffline.data.prices import Prices
+from sb3_semioffline.data.times import latest, stamp
 from sb3_semioffline.errors import UserError, check_choice
-from sb3_semioffline.market.spans import Date, days_up_to, first_day, parse_date
+from sb3_semioffline.market.spans import Date, days_up_to, first_day
 from sb3_semioffline.simulation.mandate import Mandate
 from sb3_semioffline.simulation.simulator import Simulator
 from sb3_semioffline.zoo.inference.run_prices import Tickers, choose_universe
@@ -102,7 +103,7 @@ class Ensemble:
     @property
     def last_seen(self) -> str:
         """The last day that any run trained or validated on."""
-        return max(run.data["last_seen"] for run in self.runs)
+        return str(latest(*(run.data["last_seen"] for run in self.runs)))
 
     @property
     def first_unseen(self) -> int:
@@ -115,15 +116,15 @@ class Ensemble:
     def days(self, start: Date | None = None, end: Date | None = None) -> range:
         """The days of a backtest: by default, all that follow both the last day seen and the warm-up."""
         prices = self.simulator.market.prices
-        extent = f"{prices.source} runs from {prices.dates[0]:%Y-%m-%d} to {prices.dates[-1]:%Y-%m-%d}"
-        stop = len(prices.dates) if end is None else days_up_to(prices, parse_date("--end", end))
+        extent = f"{prices.source} runs from {stamp(prices.dates[0])} to {stamp(prices.dates[-1])}"
+        stop = len(prices.dates) if end is None else days_up_to(prices, end, "--end")
         if start is not None:
             first = first_day(prices, "--start", start)
             if stop - first < 2:
                 raise UserError(f"no two days lie between --start and the end: {extent}")
             if first < self.warm_up:
                 self.notes.append(
-                    f"The indicators need {self.warm_up} days of history, so the agent's first decisions differ "
+                    f"The indicators need {self.warm_up} bars of history, so the agent's first decisions differ "
                     "from its usual ones."
                 )
             return range(first, stop)
@@ -139,5 +140,5 @@ class Ensemble:
                 "prices with --data, or backtest in-sample with --start"
             )
         if self.first_unseen < self.warm_up:
-            self.notes.append(f"The indicators need {self.warm_up} days of history, so the backtest skips them.")
+            self.notes.append(f"The indicators need {self.warm_up} bars of history, so the backtest skips them.")
         return range(max(self.first_unseen, self.warm_up), stop)

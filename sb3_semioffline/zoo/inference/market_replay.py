@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from sb3_semioffline.data.times import stamp
 from sb3_semioffline.envs import chart
 from sb3_semioffline.evaluation.track import Track
 from sb3_semioffline.market.arrays import TINY
@@ -39,7 +40,7 @@ def draw(tracks: Mapping[str, Track], today: int, label: str) -> Image.Image:
         holdings = np.column_stack([track.account.weights[:, shown], track.account.cash / (track.wealth + TINY)])
         tallest = max(tallest, abs(holdings[1:]).max())  # the first day is all cash
         portfolios.append(chart.Portfolio(name, track.wealth / track.wealth[0], holdings[today]))
-    title = f"{label}    {agent.dates[today]:%Y-%m-%d}    {agent.simulator.terms}"
+    title = f"{label}    {stamp(agent.dates[today])}    {agent.simulator.terms}"
     return chart.draw_chart(title, portfolios, names, today, len(agent.days), tallest)
 
 
@@ -67,5 +68,5 @@ def replay(run: Run, rules: dict[str, Any], *, label: str, render: bool, record:
         from sb3_semioffline.envs.window import show  # imports pygame
 
         show(frames, chart.SIZE, label, chart.FPS)
-    start, end = agent.dates[[0, -1]].strftime("%Y-%m-%d")
+    start, end = map(run.prices.label, (days[0], days[-1]))
     return Replayed(start, end, agent.simulator.terms, agent.total_return, rival.total_return)

@@ -8,11 +8,11 @@ from typing import Any
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.evaluation.backtesting import BacktestOptions, is_picked_late, run_backtest
 from sb3_semioffline.evaluation.result import Backtest
-from sb3_semioffline.market.side_data import SIDE_SETTINGS, side_paths
+from sb3_semioffline.market.side_data import SIDE_SETTINGS
 from sb3_semioffline.market.spans import Date
 from sb3_semioffline.market.spec import PriceSource
 from sb3_semioffline.zoo.inference.ensemble import Ensemble, Runs, count_trials, learning_curves, open_runs
-from sb3_semioffline.zoo.inference.run_prices import Tickers, has_ticker, input_paths, read_for_each
+from sb3_semioffline.zoo.inference.run_prices import Tickers, has_ticker, input_paths, option_paths, read_for_each
 
 MOST_NAMED_RUNS = 3
 
@@ -77,12 +77,13 @@ def backtest_runs(
         words += ["--tickers", *traded]
     if rules:
         words += ["--env-kwargs", *(f"{name}:{value}" for name, value in rules.items())]
-    words += ["--start", f"{result.agent.dates[0]:%Y-%m-%d}", "--end", f"{result.agent.dates[-1]:%Y-%m-%d}"]
+    label = ensemble.simulator.market.prices.label
+    words += ["--start", label(days[0]), "--end", label(days[-1])]
     result.commands = [*(line for run in opened for line in run.recipe()), shlex.join(words)]
     result.title = (
         ", ".join(ensemble.agents) if len(opened) <= MOST_NAMED_RUNS else f"An ensemble of {len(opened)} runs"
     )
     result.curves = learning_curves(dict(zip(ensemble.agents, opened, strict=True)))
     result.warnings += ensemble.notes
-    result.inputs = input_paths(opened, data, *side_paths(rules))
+    result.inputs = input_paths(opened, data) + option_paths(rules | reading)
     return result

@@ -8,12 +8,15 @@ from typing import Any
 import pandas as pd
 
 from sb3_semioffline.data.doubts import Settled
-from sb3_semioffline.data.options import listing
+from sb3_semioffline.data.options import listing, option
 from sb3_semioffline.data.prices import Prices, ticker_key
+from sb3_semioffline.data.readers.containers import stem
+from sb3_semioffline.data.signals import Signals, signal_settings
 from sb3_semioffline.data.sources import to_tickers
+from sb3_semioffline.data.times import bar_length, describe_length
 from sb3_semioffline.errors import UserError, check_choice
 from sb3_semioffline.market.side_data import SIDE_SETTINGS, side_paths, with_side_data
-from sb3_semioffline.market.spec import READING, MarketSpec, PriceSource
+from sb3_semioffline.market.spec import LASTING, READING, MarketSpec, PriceSource
 from sb3_semioffline.simulation.mandate import Mandate
 from sb3_semioffline.zoo.runs import Run, WrongSize
 
@@ -38,6 +41,11 @@ def input_paths(runs: Sequence[Run], *others: object) -> list[Path]:
     return paths
 
 
+def option_paths(options: dict[str, Any]) -> list[Path]:
+    """The files that a command's options name."""
+    return side_paths(options) + MarketSpec("", data=False, signals=options.get("signals")).paths()
+
+
 def _is_own_file(run: Run, path: Path) -> bool:
     return path.suffix in (".zip", ".npz") or path.name in (run.config_path.name, run.log_path.name, "result.json")
 
@@ -56,18 +64,51 @@ def read_for(run: Run, data: PriceSource | None, reading: dict[str, Any]) -> Pri
     """
     check_reading(reading)
     own = run.config.env_kwargs
-    settings = {}
+    kept = [*LASTING, "carry"]
     if data is None or (isinstance(data, str | Path) and str(Path(data).expanduser().resolve()) == own["data"]):
         data = own["data"]
-        settings = {name: own[name] for name in (*READING, "tickers", "start") if name != "splits"}
+        kept += [name for name in (*READING, "tickers", "start") if name != "splits"]
+    settings = {name: own[name] for name in kept if name in own}
+    if "signals" in reading:
+        reading = reading | {"signals": _in_place_of(own.get("signals") or [], reading["signals"], reading.get("lag"))}
+    elif "lag" in reading:
+        raise UserError("a run keeps the lags of its signals; to change one, give its table again too")
+    if isinstance(data, Prices):  # they have been read, and may hold the signals' columns already
+        has_features = data.extras.keys() >= set(own["features"])
+        settings |= {"bars": None} | ({"signals": None} if has_features else {})
     functions = MarketSpec(run.config.env, features=reading.get("features", ())).named_features()
     features = {name: functions.get(name) for name in own["features"]}
     spec = MarketSpec.among(run.config.env, settings | reading | {"data": data, "features": features})
     prices = spec.read(Settled(own["splits"], run.data["tickers"], pd.Timestamp(run.data["dates"][1])))
+    prices = replace(prices, extras={name: prices.extras[name] for name in own["features"]})
+    _check_bars(run, prices)
     for name in reading.keys() & SIDE_SETTINGS:
         if not run.has_table(name):
             raise UserError(f"{run.path} was not trained with a table of {name}, so there is none to replace")
     return with_side_data(prices, own | reading)
+
+
+def _in_place_of(own: list[dict[str, Any]], newer: Signals, lag: object) -> list[dict[str, Any]]:
+    """Newer tables of signals. Each keeps the settings of the one that it replaces, above all its lag."""
+    given = signal_settings(newer, lag)
+    if len(given) != len(own):
+        raise UserError(f"the run has {len(own)} table(s) of signals; give a newer one for each, in their order")
+    merged = []
+    for old, new in zip(own, given, strict=True):
+        name = {"name": stem(old["data"])} if isinstance(old["data"], str) else {}
+        merged.append(name | old | {setting: value for setting, value in new.items() if value is not None})
+    return merged
+
+
+def _check_bars(run: Run, prices: Prices) -> None:
+    own_length = pd.Timedelta(seconds=run.data["bar_seconds"])
+    length = bar_length(prices.dates)
+    if length != own_length:
+        way_out = f"; give {option('bars', describe_length(own_length))}" if length < own_length else ""
+        raise UserError(
+            f"{run.path} trades bars of {describe_length(own_length)}, and those of {prices.source} are of "
+            f"{describe_length(length)}{way_out}"
+        )
 
 
 def read_for_each(runs: Sequence[Run], data: PriceSource | None, reading: dict[str, Any]) -> list[Prices]:
@@ -109,7 +150,7 @@ def _shares_weights(run: Run, prices: Prices) -> bool:
 
 def _own_universe(run: Run, prices: Prices) -> tuple[Prices, list[str]]:
     own = run.data["tickers"]
-    first, last = prices.dates[[0, -1]].strftime("%Y-%m-%d")
+    first, last = prices.label(0), prices.label(-1)
     # A file cannot hold a ticker that lists after it ends, and need not hold one that died before it begins.
     excused = {ticker for ticker, listed in run.data["late_listings"].items() if listed > last}
     excused |= {ticker for ticker, ended in run.data["early_endings"].items() if ended < first}

@@ -21,7 +21,7 @@ from sb3_semioffline.evaluation.value_curves import ValueCurves
 from sb3_semioffline.files import atomic_write
 from sb3_semioffline.market.side_data import as_stored, with_side_data
 from sb3_semioffline.market.spans import Spans
-from sb3_semioffline.market.spec import MarketSpec
+from sb3_semioffline.market.spec import MarketSpec, already_read
 from sb3_semioffline.zoo.config import NO_INIT, Config, make_config
 from sb3_semioffline.zoo.models import make_model
 from sb3_semioffline.zoo.parts import Extensions, env_with_objects
@@ -52,7 +52,7 @@ class Job:
 
     @property
     def env_kwargs(self) -> dict[str, Any]:
-        return self.config.env_kwargs | {"data": self.prices}
+        return self.config.env_kwargs | already_read(self.prices)
 
     def __call__(self) -> dict[str, bytes]:
         """Train, and return the run's files."""
@@ -124,9 +124,9 @@ class JobMaker:
         if len(spans.test) < 2 * n_folds:
             raise UserError(f"the test span has {len(spans.test)} days, too few for {n_folds} fold(s)")
         first_day = int(np.linspace(spans.test.start, spans.test.stop, n_folds + 1)[fold])
-        dates: dict[str, Any] = {"test_start": f"{prices.dates[first_day]:%Y-%m-%d}"}
+        dates: dict[str, Any] = {"test_start": prices.label(first_day)}
         if self.plan.window and first_day > self.plan.window:
-            dates["train_start"] = f"{prices.dates[first_day - self.plan.window]:%Y-%m-%d}"
+            dates["train_start"] = prices.label(first_day - self.plan.window)
         else:
             dates["train_start"] = market.with_universe_defaults().train_start
         if n_folds > 1 and spans.validation:  # it moves with the fold
