@@ -12,12 +12,17 @@ class Cautious(Hindsight):
         return -outcome.returns.abs().mean()
 
 
+class Reckless(Hindsight):
+    def utility(self, outcome):
+        return outcome.returns.abs().mean()
+
+
 def test_a_subclass_trains_for_its_own_utility(prices):
     def reserve(cls):
         env = make_vec_env("Portfolio-v0", 50, data=prices, seed=0)
         return cls("MultiInputPolicy", env, 0.05, horizon=8, seed=0).learn(3000).predict(env.reset())[0][:, -2].mean()
 
-    assert reserve(Cautious) > 0.5 > reserve(Hindsight)
+    assert reserve(Cautious) > 0.9 and reserve(Reckless) < 0
 
 
 def test_utility_is_given_days_by_accounts_of_returns(prices):

@@ -22,7 +22,7 @@ from sb3_semioffline.market.arrays import TINY, total
 from sb3_semioffline.settings import Count, NonNegative, Whole, checked
 from sb3_semioffline.simulation.account import Account
 from sb3_semioffline.simulation.objectives import Backdrop, Objective
-from sb3_semioffline.simulation.portfolio_simulator import N_SHARED, PortfolioSimulator
+from sb3_semioffline.simulation.portfolio_simulator import N_SHARED, RESERVE, PortfolioSimulator
 from sb3_semioffline.simulation.simulator import State
 
 LEARNER_ASSETS = 16  # the state learners' own losses are taken on this many, drawn for each update
@@ -31,6 +31,7 @@ BETA = 0.01
 HORIZON_BARS = 32
 HORIZON_DECISIONS = 3
 NEUTRAL = 0.01  # a portfolio whose weights sum to less is not in the market
+PRICE_GAP = 0.02  # prices seldom rise by more between a decision and its fill
 PERCENT = 100  # in percent, the utility's gradient is of the size that `max_grad_norm` expects
 
 
@@ -172,7 +173,7 @@ class Hindsight(MarketAlgorithm):
         actions, prior_actions = self.policy.actions_and_prior(observation)
 
         accounts = [state.account]
-        for action in actions.unflatten(0, days.shape).double():
+        for action in with_least_reserve(actions, simulator).unflatten(0, days.shape).double():
             state = simulator.act_for_a_bar(state, action)
             accounts.append(state.account)
         outcome = outcome_of(simulator, days, accounts, prior_actions)
@@ -193,6 +194,16 @@ class Hindsight(MarketAlgorithm):
         inputs = learners.prepare(sub_universe(observation, assets))
         tomorrow = indicators[days + 1][:, assets]
         return learners.losses(self.policy.encode(inputs), inputs, tomorrow)
+
+
+def with_least_reserve(actions: th.Tensor, simulator: PortfolioSimulator[th.Tensor]) -> th.Tensor:
+    """
+    Without a reserve, costs and price gaps shrink the purchases anyway, so a small one has no gradient and could never
+    grow. In training it is therefore lifted to where it starts to matter, and keeps its gradient.
+    """
+    least = th.full_like(actions[0], -1)
+    least[RESERVE] = 2 * simulator.broker.cost_rate + PRICE_GAP * simulator.broker.fill_delay
+    return actions + (least - actions.detach()).clamp(min=0)
 
 
 def outcome_of(

@@ -116,11 +116,7 @@ class PortfolioSimulator(Simulator[Array]):
         # The pace releases a share of every position in each bar: none at -1, an eighth at 0, and all of it at 1.
         released_share = (0.5 + 0.5 * entry(action, PACE)) ** 3
         # The reserve keeps a share in cash.
-        reserve = entry(action, RESERVE)
-        invested_share = 1 - positive(reserve)
-        if self.smooth and not isinstance(reserve, np.ndarray):
-            # A reserve below 0 does nothing. It keeps its gradient all the same, or it could never rise again.
-            invested_share = invested_share.detach() + (reserve.detach() - reserve)
+        invested_share = 1 - positive(entry(action, RESERVE))
         if self.shares_out:
             return self._share_out(state, action, released_share, invested_share)
         return self._tilt(state, action, released_share, invested_share)
