@@ -33,6 +33,7 @@ SECTIONS = {
         so.start_from_prior,
     ],
     "Evaluation": [so.backtest, so.backtest_runs, so.Backtest, so.orders_for, so.Orders, so.audit_run, so.play],
+    "A running account": [so.update_run, so.Update, so.compare_runs, so.explain_run, so.Explanation, so.export_run],
     "Prices": [so.load_prices, so.Prices, so.synthetic_prices, so.UserError],
     "Envs": [so.make_vec_env, so.action_for, MarketEnv, MarketSpec, Mandate, so.Cost, Trade, FlappyBirdEnv],
     "Algorithms": [so.SCMDPSAC, PortfolioSAC, ReplaySAC, so.Hindsight, so.KaimingDQN],
@@ -40,7 +41,7 @@ SECTIONS = {
     "Networks": [AssetPolicy, AssetExtractor, Inputs, StateLearners, KaimingPolicy],
 }
 # Users call these classes' methods and read their properties.
-WITH_MEMBERS = (so.Run, so.Backtest, so.Orders, so.Prices)
+WITH_MEMBERS = (so.Run, so.Backtest, so.Orders, so.Explanation, so.Prices)
 
 
 def signature(item):

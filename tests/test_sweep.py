@@ -46,11 +46,12 @@ def test_a_sweep_gives_the_same_on_a_cluster_that_loses_a_worker(bars_file, tmp_
     first, second = (Run(local / path).data for path in final["run"][:2])
     assert first["validation"][1] < first["test"][0] < second["validation"][1] < second["test"][0]
     assert first["train"][0] < second["train"][0]
+    assert final["run"].iloc[1].startswith("runs/hindsight/hindsight-mine_seed0_fold1_learning_rate=0.0")
     report = (local / "results" / "hindsight-mine" / "report.html").read_text()
     assert f"counting {jobs['run'].nunique()} runs tried" in report
 
     def kill_a_worker():
-        while len(list(remote.glob("runs/*/Portfolio*"))) < 4:
+        while len(list(remote.glob("runs/*/*-mine_*"))) < 4:
             time.sleep(0.02)
         os.kill(victim, signal.SIGKILL)
 

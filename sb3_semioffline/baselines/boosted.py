@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 MOST_ROWS = 400_000  # asset-days of each market; beyond them, only every so many days are used
 LEAF_SHARE = 0.01  # of the rows; returns are too noisy for a smaller leaf to mean anything
 LEAST_FORECAST = 1e-9
+# A threshold can be one of the training values itself. Rounding must not send that value the other way.
+TIE = 1e-6
 
 
 class Forest(GaussianActor):
@@ -80,7 +82,7 @@ class Forest(GaussianActor):
             for place in range(n_splits):
                 node = sources[place]
                 self.features[tree, place] = int(node["feature_idx"])
-                self.thresholds[tree, place] = float(node["num_threshold"])
+                self.thresholds[tree, place] = float(node["num_threshold"]) + TIE
                 # A branch that ends early gives both of its children its own value.
                 sources += [node, node] if node["is_leaf"] else list(predictor.nodes[[node["left"], node["right"]]])
             leaves[tree] = th.tensor([node["value"] for node in sources[n_splits:]])

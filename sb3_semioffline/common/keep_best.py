@@ -215,11 +215,16 @@ class KeepBest(BaseCallback):
             # Each further checkpoint makes it likelier that the best one was lucky.
             self.best["luck"] = luck_of_the_best(self._trials)
             self.best["trust"] = earned_trust(self.best["t"] - self.best["luck"], self.evidence or 0.0)
-            set_trust(self._kept, 1.0 if self.fall_back else self.best["trust"], timing_trust=0.0)
             figures["trust"] = self.best["trust"]
+        self._apply_trust()
+        self._log(figures)
+
+    def _apply_trust(self) -> None:
+        """From the kept checkpoint to ``best_weights``."""
+        if self._sets_trust():
+            set_trust(self._kept, 1.0 if self.fall_back else self.best["trust"], timing_trust=0.0)
         self._trusted_weights = self._kept.state_dict()
         self.best_weights = self._pulled_back()
-        self._log(figures)
 
     def _pulled_back(self) -> Weights:
         """With ``fall_back``, the weights move from the first ones only as far as the trust says. Timing stays."""

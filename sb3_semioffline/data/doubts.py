@@ -97,11 +97,17 @@ class Rules:
             return rule or self.for_splits
         return None if rule == ADJUST and not jump.ratio else rule
 
-    def as_option(self) -> str:
+    def with_those_of(self, later: "Rules") -> "Rules":
+        return Rules(later.for_splits or self.for_splits, self.by_ticker | later.by_ticker)
+
+    def as_text(self) -> str:
         items = [f"{ticker}={rule}" for ticker, rule in self.by_ticker.items()]
         if self.for_splits:
             items.insert(0, self.for_splits)
-        return option("splits", ",".join(items))
+        return ",".join(items)
+
+    def as_option(self) -> str:
+        return option("splits", self.as_text())
 
     def offer(self, tickers: Iterable[str], rule: str) -> str:
         """The option to paste: these rules, and a new one for the tickers."""

@@ -23,14 +23,14 @@ from sb3_semioffline.evaluation.diagnosis import (
 )
 from sb3_semioffline.evaluation.result import Backtest, figure_table
 from sb3_semioffline.evaluation.strategies import WeightTable, mean_of
-from sb3_semioffline.evaluation.track import Track, paper_windows
+from sb3_semioffline.evaluation.track import Track, benchmark_track, paper_windows
 from sb3_semioffline.evaluation.verdict import Verdict
 from sb3_semioffline.market.lookahead import leaking_features
 from sb3_semioffline.market.side_data import side_paths
 from sb3_semioffline.market.spans import days_up_to
 from sb3_semioffline.market.spec import as_list
 from sb3_semioffline.settings import Count, Number, Settings
-from sb3_semioffline.simulation.passive import benchmark, buy_and_hold, equal_weight, passive_simulator
+from sb3_semioffline.simulation.passive import buy_and_hold, equal_weight, passive_simulator
 from sb3_semioffline.simulation.simulator import Simulator, Strategy
 
 Decider: TypeAlias = Model | WeightFunction | pd.DataFrame
@@ -146,6 +146,8 @@ def run_backtest(
     passive = passive_simulator(simulator)
     baselines, notes = run_baselines(simulator, days, baseline_names)
     warnings += notes
+    if options.baselines and "index" in baseline_names and index_simulator(simulator, days) is None:
+        warnings.append("These prices come without an index. In the files, equal weight stands in for it.")
     warnings += dict.fromkeys(note for prices in observed for note in prices.notes)
     windows = {"agent": paper_windows(simulator, strategy, days)}
     if "equal_weight" in baselines:
@@ -172,7 +174,7 @@ def run_baselines(simulator: Simulator, days: range, names: Sequence[str]) -> tu
     passive = passive_simulator(simulator)
     fitted = classical_strategies(passive)
     simple = {"equal_weight": equal_weight(passive), "buy_and_hold": buy_and_hold(passive)}
-    tracks = {"benchmark": Track.follow(passive, benchmark(passive), days)}
+    tracks = {"benchmark": benchmark_track(simulator, days)}
     notes = []
     for name in names:
         if name in simple:
@@ -185,5 +187,4 @@ def run_baselines(simulator: Simulator, days: range, names: Sequence[str]) -> tu
             tracks[name] = Track.follow(index, buy_and_hold(index), days)
         elif name == "index":
             tracks[name] = tracks.get("equal_weight") or Track.follow(passive, simple["equal_weight"], days)
-            notes.append("These prices come without an index, so equal weight stands in for it.")
     return tracks, notes

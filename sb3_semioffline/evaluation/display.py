@@ -5,6 +5,8 @@ from html import escape
 
 import pandas as pd
 
+from sb3_semioffline.data.times import stamp
+
 # Each figure's heading and format.
 FIGURES = {
     "total_return": ("Total", "{:.1%}"),
@@ -16,15 +18,24 @@ FIGURES = {
     "max_drawdown": ("Drawdown", "{:.1%}"),
     "turnover": ("Turnover", "{:.1%}"),
     "costs": ("Costs", "{:,.0f}"),
+    "over_benchmark": ("Over benchmark", "{:+.1%}"),
+    "sharpe_difference": ("Sharpe gain", "{:+.2f}"),
+    "deflated_sharpe": ("Deflated", "{:.2f}"),
 }
 
 
 def format_figures(figures: pd.DataFrame) -> pd.DataFrame:
     """From numbers with a column for each portfolio, to text with a row for each."""
+    return format_rows(figures.T)
+
+
+def format_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """As text. A column that is not one of the ``FIGURES`` keeps its name."""
     columns = {}
-    for name, values in figures.iterrows():
-        heading, style = FIGURES[str(name)]
-        columns[heading] = values.map(style.format).where(values.notna(), "-")
+    for name, values in table.items():
+        heading, style = FIGURES.get(str(name), (str(name), "{}"))
+        as_text = stamp if values.dtype.kind == "M" else style.format
+        columns[heading] = values.map(as_text).where(values.notna(), "-")
     return pd.DataFrame(columns)
 
 

@@ -1,9 +1,9 @@
 """Tomorrow's orders, by the backtest's own path from a state to share orders."""
 
-from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -88,12 +88,34 @@ class Orders:
         return as_html(self._paragraphs(), self._to_place(), "Nothing was placed.")
 
 
+class Opening(NamedTuple):
+    """
+    How the backtest began that the orders go on from.
+
+    :param first_day: Its first day, from which decisions are counted. It may be yet to come
+    :param resumed: After an update: a later day, and the fractional portfolio that was handed over at its close
+    """
+
+    first_day: int
+    resumed: tuple[int, Account] | None = None
+
+    def fractional_account(self, simulator: Simulator, strategy: Strategy, day: int) -> Account:
+        """The portfolio that lots follow, traded up to the close of ``day`` as in the backtest."""
+        in_fractions = simulator.in_fractions
+        state = in_fractions.start(min(self.first_day, day))
+        if self.resumed is not None:
+            state = replace(state, day=in_fractions.start(self.resumed[0]).day, account=self.resumed[1])
+        for decision in in_fractions.run(strategy, state, day - int(state.day)):
+            state = decision.after
+        return state.account
+
+
 def make_orders(
     simulator: Simulator,
     members: Sequence[Strategy],
     shares: Mapping[str, float],
     cash: float,
-    first_day: int,
+    opening: Opening,
     delisted: np.ndarray,
 ) -> Orders:
     """
@@ -101,8 +123,6 @@ def make_orders(
 
     :param members: The agent, or those of an ensemble
     :param shares: Holdings as a broker counts them, unadjusted
-    :param first_day: The day that the episode is taken to have begun: the first of the backtest, which may be
-        yet to come
     :param delisted: Whether each asset's prices have ended for good
     """
     market = simulator.market
@@ -119,13 +139,12 @@ def make_orders(
         raise UserError(
             "the cash and the holdings in the model's universe are worth nothing, so there is nothing to trade"
         )
-    next_decision = simulator.schedule.describe_next(day, first_day)
-    first_day = min(first_day, day)
-    is_due = bool(simulator.schedule.is_due(day, first_day))  # type: ignore[arg-type]
+    next_decision = simulator.schedule.describe_next(day, opening.first_day)
+    is_due = bool(simulator.schedule.is_due(day, min(opening.first_day, day)))  # type: ignore[arg-type]
     if not is_due and not account.shares.any():  # an account that is all cash starts now, as a backtest does
-        first_day = day
+        opening = Opening(day)
         is_due = True
-    targets, adjusted_orders = _decide(simulator, members, account, first_day, day)
+    targets, adjusted_orders = _decide(simulator, members, account, opening, day)
     orders = adjusted_orders / unit
     if simulator.mandate.lot:
         orders = orders.round(SHARE_DECIMALS)
@@ -173,20 +192,14 @@ def make_orders(
 
 
 def _decide(
-    simulator: Simulator, members: Sequence[Strategy], account: Account, first_day: int, day: int
+    simulator: Simulator, members: Sequence[Strategy], account: Account, opening: Opening, day: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The targets, and the orders in adjusted shares, for a real account at the close of ``day``."""
     for member in members:
         if isinstance(member, PlayedAgent):
             member.last_account = account
     strategy = mean_of(members)
-    start = simulator.start(first_day)
-    fractional = start.fractional
-    if fractional is not None and day > first_day:
-        # The account follows the strategy's fractional portfolio, so that is traded up to today, as in the backtest.
-        in_fractions = simulator.in_fractions
-        decisions = in_fractions.run(strategy, in_fractions.start(first_day), day - first_day)
-        fractional = deque(decisions, maxlen=1).pop().after.account
-    state = State(simulator.start(day).day, start.first_day, account, fractional)
+    fractional = opening.fractional_account(simulator, strategy, day) if simulator.steers_fractions else None
+    state = State(simulator.start(day).day, simulator.start(min(opening.first_day, day)).day, account, fractional)
     targets = simulator.decide(state, strategy)
     return targets, simulator.orders(state, targets)

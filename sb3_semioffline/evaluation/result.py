@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.data.times import describe_length, stamp
+from sb3_semioffline.evaluation.attribution import Attribution
 from sb3_semioffline.evaluation.display import as_html, format_figures
 from sb3_semioffline.evaluation.metrics import Figures
 from sb3_semioffline.evaluation.statistics import Comparison
-from sb3_semioffline.evaluation.track import Track
+from sb3_semioffline.evaluation.track import WINDOW_DAYS, Track
 from sb3_semioffline.evaluation.verdict import Evidence, Verdict
 from sb3_semioffline.files import refuse_overwrite, to_csv, write_text
 
@@ -29,6 +30,18 @@ def figure_table(figures: dict[str, Figures]) -> pd.DataFrame:
 def figure_mapping(table: pd.DataFrame) -> dict[str, Figures]:
     """The same for JSON, which has null for NaN."""
     return table.astype(object).where(table.notna(), None).to_dict()
+
+
+def describe_span(track: Track, in_sample: np.ndarray) -> str:
+    """:param in_sample: For each close, whether the agent trained or validated on it"""
+    dates = track.dates
+    if in_sample.all():
+        sample = "in-sample"
+    elif in_sample.any():
+        sample = f"in-sample up to {stamp(dates[in_sample][-1])}"
+    else:
+        sample = "out of sample"
+    return f"{stamp(dates[0])} to {stamp(dates[-1])}, {sample}; {track.simulator.terms}"
 
 
 @dataclass(eq=False, repr=False)
@@ -85,6 +98,26 @@ class Backtest:
         return figure_table({name: track.figures(self.assessment.risk_free) for name, track in self.tracks.items()})
 
     @property
+    def lacks_index(self) -> bool:
+        """Whether the prices have no index. Its columns then repeat equal weight's, and no table shows them."""
+        index = self.tracks.get("index")
+        return index is not None and index.simulator.market is self.agent.simulator.market
+
+    @property
+    def _shown_metrics(self) -> pd.DataFrame:
+        return self.metrics.drop(columns="index") if self.lacks_index else self.metrics
+
+    @property
+    def windows_differ(self) -> bool:
+        """Whether the first and the last of the ten windows share at most half of their days."""
+        return not self.windows.empty and len(self.agent.days) >= 1.5 * WINDOW_DAYS
+
+    @cached_property
+    def attribution(self) -> pd.DataFrame:
+        """By asset: the total return over the benchmark's, as ``timing``, ``selection``, ``costs`` and ``total``."""
+        return Attribution(self.agent, self.tracks["benchmark"]).by_asset()
+
+    @property
     def verdict(self) -> str:
         """``better``, ``worse`` or ``cannot be told apart`` from the benchmark; ``void`` if a feature looks ahead."""
         return self.assessment.word
@@ -117,14 +150,7 @@ class Backtest:
     @property
     def heading(self) -> str:
         """The dates, whether the agent had seen them, the fill time and the costs."""
-        dates = self.agent.dates
-        if self.in_sample.all():
-            sample = "in-sample"
-        elif self.in_sample.any():
-            sample = f"in-sample up to {stamp(dates[self.in_sample][-1])}"
-        else:
-            sample = "out of sample"
-        return f"{stamp(dates[0])} to {stamp(dates[-1])}, {sample}; {self.agent.simulator.terms}"
+        return describe_span(self.agent, self.in_sample)
 
     def findings(self) -> list[str]:
         """The evidence behind the verdict, in words."""
@@ -140,7 +166,7 @@ class Backtest:
 
     def describe(self, details: Sequence[str] = ()) -> str:
         """The table, any lines of ``details``, the evidence and the verdict."""
-        table = format_figures(self.metrics).to_string()
+        table = format_figures(self._shown_metrics).to_string()
         return "\n".join(
             [f"{self.title}: {self.heading}", "", table, *details, "", *self._remarks(), "", self.sentence]
         )
@@ -150,7 +176,7 @@ class Backtest:
 
     def _repr_html_(self) -> str:
         paragraphs = [f"{self.title}: {self.heading}", *self._remarks()]
-        return as_html(paragraphs, format_figures(self.metrics), self.sentence)
+        return as_html(paragraphs, format_figures(self._shown_metrics), self.sentence)
 
     def summary(self) -> dict[str, Any]:
         """The content of ``metrics.json``."""
@@ -160,6 +186,7 @@ class Backtest:
             "end": simulator.market.prices.label(self.agent.days[-1]),
             "in_sample_days": int(self.in_sample.sum()),
             "benchmark": simulator.mandate.benchmark_name,
+            "index": "equal weight stands in" if self.lacks_index else None,
             "fill": simulator.fill_time,
             "cost": simulator.mandate.cost_rate,
             "bars": describe_length(simulator.market.calendar.bar),
@@ -200,9 +227,9 @@ class Backtest:
             assessment=self.assessment,
             findings=self.findings(),
             warnings=self.warnings,
-            tracks=self.tracks,
-            metrics=self.metrics,
-            windows=self.windows,
+            tracks={name: self.tracks[name] for name in self._shown_metrics},
+            metrics=self._shown_metrics,
+            windows=self.windows if self.windows_differ else pd.DataFrame(),
             members=self.members,
             curves=self.curves,
             commands=self.commands,

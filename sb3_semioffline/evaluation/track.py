@@ -10,9 +10,10 @@ import pandas as pd
 
 from sb3_semioffline.data.times import stamp
 from sb3_semioffline.evaluation.metrics import Figures, daily_rate, performance
-from sb3_semioffline.market.arrays import TINY
+from sb3_semioffline.market.arrays import TINY, positive
 from sb3_semioffline.simulation.account import Account
 from sb3_semioffline.simulation.costs import Impact
+from sb3_semioffline.simulation.passive import benchmark, passive_simulator
 from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
 N_WINDOWS = 10
@@ -113,6 +114,31 @@ class Track:
         trades = self.simulator.broker.describe_trade(np.array(self.days[:-1]), self.price, self.traded)
         return self._over_wealth(Impact(strength=strength)(trades).sum(1))
 
+    @cached_property
+    def _borrow_fees(self) -> np.ndarray:
+        rates = self.simulator.broker.rates
+        short = positive(-self.account.shares[:-1] - self.traded) * self.price
+        return short * (0.0 if rates is None else rates.borrow[self.days[:-1]][:, None])
+
+    @cached_property
+    def gain_shares(self) -> np.ndarray:
+        """Steps x assets: each one's gain before costs, as a share of wealth."""
+        close = self.simulator.market.close[self.days.start : self.days.stop]
+        gains = self.account.shares[:-1] * np.diff(close, axis=0) + self.traded * (close[1:] - self.price)
+        return self._over_wealth((gains - self._delisting_losses).T).T
+
+    @cached_property
+    def asset_cost_shares(self) -> np.ndarray:
+        """Likewise: what trading it and borrowing it cost."""
+        return self._over_wealth((self.cost + self._borrow_fees).T).T
+
+    @cached_property
+    def interest_shares(self) -> np.ndarray:
+        """Each step's interest on cash, as a share of wealth. At a wipe-out it includes the debt that is forgiven."""
+        interest = self._over_wealth(self.financing + self._borrow_fees.sum(1))
+        left = 1 + interest + (self.gain_shares - self.asset_cost_shares).sum(1)
+        return interest + positive(-left)
+
     def cash_returns(self, risk_free: float = 0.0) -> np.ndarray:
         """What cash earned in each step, or would have at the rate ``risk_free``."""
         return self.simulator.broker.cash_returns[self.days[:-1]] + daily_rate(risk_free, self.days_a_year)
@@ -156,12 +182,14 @@ class Track:
         return (self.account.shares[:-1] + self.traded) * delisted[self.days[1:]]
 
     @cached_property
+    def _delisting_losses(self) -> np.ndarray:
+        return self.delisted_shares * self.simulator.market.close[self.days[1:]] * (1 - self.simulator.broker.recovery)
+
+    @cached_property
     def write_offs(self) -> pd.DataFrame:
         """Those shares as sales at the last price, whose cost is the loss."""
         days = np.array(self.days[1:])
-        last_price = self.simulator.market.close[days]
-        loss = self.delisted_shares * last_price * (1 - self.simulator.broker.recovery)
-        return self._fills(days, -self.delisted_shares, last_price, loss)
+        return self._fills(days, -self.delisted_shares, self.simulator.market.close[days], self._delisting_losses)
 
     @cached_property
     def trades(self) -> pd.DataFrame:
@@ -189,6 +217,12 @@ class Track:
                 "cost": cost[steps, assets],
             }
         )
+
+
+def benchmark_track(simulator: Simulator, days: range) -> Track:
+    """What the zero action makes on an agent's own terms."""
+    passive = passive_simulator(simulator)
+    return Track.follow(passive, benchmark(passive), days)
 
 
 def paper_windows(simulator: Simulator, strategy: Strategy, days: range) -> Figures | None:

@@ -71,6 +71,13 @@ class Verdict:
     trials: int
     risk_free: float
 
+    @classmethod
+    def out_of_sample(
+        cls, agent: Track, benchmark: Track, leaks: dict[str, str] | None = None, trials: int = 1
+    ) -> "Verdict":
+        """That of days which the agent has not seen."""
+        return cls(agent, benchmark, np.zeros(len(agent.days), dtype=bool), leaks or {}, trials, risk_free=0.0)
+
     @cached_property
     def saved_costs(self) -> np.ndarray:
         """Each day's costs that the benchmark paid and the agent did not, as a share of wealth."""
@@ -128,11 +135,16 @@ class Verdict:
         return f"The {finding}"
 
     @cached_property
+    def deflated_excess_sharpe(self) -> float | None:
+        if self.leaks:
+            return None
+        return deflated_excess_sharpe(self.agent.returns, self.yardstick, self.agent.days_a_year, self.trials)
+
+    @cached_property
     def evidence(self) -> Evidence:
         agent = self.agent
         daily_gain = np.log((agent.wealth[-1] + TINY) / (self.benchmark.wealth[-1] + TINY)) / len(agent.returns)
         extra_turnover = agent.turnover.mean() - self.benchmark.turnover.mean()
-        excess = deflated_excess_sharpe(agent.returns, self.yardstick, agent.days_a_year, self.trials)
         extra_impact = agent.impact_shares.mean() - self.benchmark.impact_shares.mean()
         cash = agent.cash_returns(self.risk_free)
         return {
@@ -149,7 +161,7 @@ class Verdict:
             ),
             "trials": self.trials,
             "deflated_sharpe": None if self.leaks else deflated_sharpe(agent.returns - cash, self.trials),
-            "deflated_excess_sharpe": None if self.leaks else excess,
+            "deflated_excess_sharpe": self.deflated_excess_sharpe,
         }
 
     def _risk_evidence(self, name: str) -> RiskEvidence:

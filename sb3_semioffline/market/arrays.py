@@ -69,6 +69,11 @@ def on_day(values: Array, day: Array) -> Array:
     return values[day] if isinstance(day, (int, np.integer)) else values[day][..., None]
 
 
+def in_order(values: Array, order: Array) -> Array:
+    """Each account's entries at these places."""
+    return np.take_along_axis(values, order, -1) if isinstance(values, np.ndarray) else values.gather(-1, order)
+
+
 def like(reference: Array, values: np.ndarray) -> Array:
     """NumPy's ``values`` in the library, and on the device, of ``reference``."""
     if isinstance(reference, np.ndarray):

@@ -194,17 +194,22 @@ def build_market(prices: Prices, indicators: Sequence[str] = tuple(INDICATORS), 
     return market
 
 
+def _by_column(table: pd.DataFrame) -> pd.DataFrame:
+    """Sums round by the order in memory, so the same prices must always lie there alike."""
+    return pd.DataFrame(np.asfortranarray(table), table.index, table.columns, copy=False)
+
+
 def _compute_market(prices: Prices, indicators: Sequence[str], clip_features: bool) -> Market:
     calendar = Calendar.of(prices.dates)
     delistings = find_delistings(prices, calendar)
     # A last close of 0 marks a total loss. Nothing trades at it, and no indicator can be made of it.
-    quoted = replace(prices, close=prices.close.mask(prices.close == 0))
+    quoted = replace(prices, close=prices.close.mask(prices.close == 0)).map(_by_column)
 
     close = quoted.close.ffill().fillna(1.0)
     opens = close if quoted.open is None else quoted.open.where(quoted.close.notna()).fillna(close)
     tradable = tradable_days(quoted).to_numpy()
     unfrozen = np.ascontiguousarray(happened_recently(tradable, calendar.grace))
-    features = list(prices.extras.values())
+    features = list(quoted.extras.values())
     members = None
     active = unfrozen
     if prices.members is not None:

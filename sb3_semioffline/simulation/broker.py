@@ -161,7 +161,7 @@ class Broker(Generic[Array]):
         )
 
     @cached_property
-    def _rates(self) -> Rates[Array] | None:
+    def rates(self) -> Rates[Array] | None:
         if not self.on_margin and not self.mandate.cash_rate:
             return None
         spread = like(self.market.close, self._compounded(self.mandate.margin_spread))
@@ -204,7 +204,7 @@ class Broker(Generic[Array]):
         tomorrow = day + 1
         fill_day = tomorrow if self.fill_delay else day
         price = self.fill_prices[fill_day]
-        rates = self._rates
+        rates = self.rates
         quotes = Quotes(
             price,
             market.tradable[fill_day],

@@ -18,7 +18,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.market.arrays import TINY, Array, at_most_one, like, namespace, positive, total
+from sb3_semioffline.market.arrays import TINY, Array, at_most_one, in_order, like, namespace, positive, total
 from sb3_semioffline.market.market import Market
 from sb3_semioffline.simulation.mandate import MOST_LEVERAGE, Mandate, by_ticker, places_of
 
@@ -56,18 +56,29 @@ class Bounds(NamedTuple, Generic[Array]):
 
 @dataclass(frozen=True, eq=False)
 class Limits(Generic[Array]):
-    """A mandate's limits on one market."""
+    """
+    A mandate's limits on one market.
+
+    :param fixed_passes: For a traced graph, which cannot branch on the weights: the passes over the groups. No step
+        is then skipped
+    """
 
     market: Market[Array]
     mandate: Mandate
+    fixed_passes: int | None = None
+
+    def _may_skip(self, is_needed: Array) -> bool:
+        return self.fixed_passes is None and not is_needed.any()
 
     @cached_property
     def lowest(self) -> Array:
-        return like(self.market.close, by_ticker("min_weight", self.mandate.min_weight, self.market.tickers, 0.0))
+        default, _ = self.mandate.default_range
+        return like(self.market.close, by_ticker("min_weight", self.mandate.min_weight, self.market.tickers, default))
 
     @cached_property
     def highest(self) -> Array:
-        return like(self.market.close, by_ticker("max_weight", self.mandate.max_weight, self.market.tickers, 1.0))
+        _, default = self.mandate.default_range
+        return like(self.market.close, by_ticker("max_weight", self.mandate.max_weight, self.market.tickers, default))
 
     @cached_property
     def groups(self) -> dict[str, Sum[Array]]:
@@ -140,7 +151,7 @@ class Limits(Generic[Array]):
             for amount, room in needs:
                 if amount > 0:
                     needed = needed | ((_room_before(priority, room) < amount - ROUNDING) & (room > 0))
-        return _ranks(priority + SURE_PLACE * needed) < (self.mandate.max_positions or len(self.market.tickers))
+        return _ranks(priority + SURE_PLACE * needed) < (self.mandate.max_positions or priority.shape[-1])
 
     def _among_chosen(self, day: Array, bounds: Bounds[Array], priority: Array) -> Bounds[Array]:
         if self.mandate.max_positions is None:
@@ -164,13 +175,13 @@ class Limits(Generic[Array]):
         wanted_total = total(asked).clip(self.net.low, self.net.high)
         weights = _move(weights, wanted_total - total(weights), (up, down))
 
-        for _ in range(MOST_PASSES if self.groups else 0):
-            if not (self._worst_gap(weights) > ROUNDING).any():
+        for _ in range((self.fixed_passes or MOST_PASSES) if self.groups else 0):
+            if self._may_skip(self._worst_gap(weights) > ROUNDING):
                 break
             before = weights
             for each in (self.groups | {"net": self.net}).values():
                 weights = _move(weights, each.gap(weights), _room(weights, bounds, each.members))
-            if abs(weights - before).max() < ROUNDING:  # today's listings leave no way to keep them all
+            if self._may_skip(abs(weights - before) >= ROUNDING):  # today's listings leave no way to keep them all
                 break
         return weights
 
@@ -189,7 +200,7 @@ class Limits(Generic[Array]):
         """Step 5. Every mix of two portfolios that keep the limits of steps 2 to 4 keeps them too."""
         gross = total(abs(weights))
         cap = self.mandate.max_volatility
-        if cap is None and not (gross > self.mandate.max_gross + ROUNDING).any():
+        if cap is None and self._may_skip(gross > self.mandate.max_gross + ROUNDING):
             return weights
         # Mixing in other assets would add positions.
         held_bounds = self._among_chosen(day, bounds, abs(weights))
@@ -291,5 +302,5 @@ def _room_before(priority: Array, room: Array) -> Array:
     """For each asset, the total room of those that rank above it."""
     xp = namespace(priority)
     order = xp.argsort(-priority, axis=-1, stable=True)
-    in_order = xp.take_along_axis(room, order, axis=-1)
-    return xp.take_along_axis(in_order.cumsum(-1) - in_order, xp.argsort(order, axis=-1), axis=-1)
+    by_rank = in_order(room, order)
+    return in_order(by_rank.cumsum(-1) - by_rank, xp.argsort(order, axis=-1))

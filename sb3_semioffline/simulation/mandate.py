@@ -133,6 +133,13 @@ class Mandate(Settings):
         return self.commission + self.slippage
 
     @property
+    def default_range(self) -> tuple[float, float]:
+        """The least and the most weight of an asset that the mandate does not name."""
+        lowest = self.min_weight.get(OTHERS, 0.0) if isinstance(self.min_weight, dict) else self.min_weight
+        highest = self.max_weight.get(OTHERS, 1.0) if isinstance(self.max_weight, dict) else self.max_weight
+        return lowest, highest
+
+    @property
     def allows_shorts(self) -> bool:
         lowest = self.min_weight.values() if isinstance(self.min_weight, dict) else [self.min_weight]
         return any(weight < 0 for weight in lowest)

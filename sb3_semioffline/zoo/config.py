@@ -36,6 +36,7 @@ RUN_SETTINGS = (
     "frame_stack",
     "callback",
     "init",
+    "refit",
     "other_markets",
 )
 # rl-zoo's keys for SB3's VecEnv wrappers, whose statistics and code a run folder does not hold.
@@ -56,6 +57,8 @@ class Config(Settings):
     :param frame_stack: The agent sees so many of the latest observations at once
     :param callback: SB3 callbacks for training
     :param init: The folder of a run to start from, or ``none``. By default it is the prior, where that suits
+    :param refit: Whether it trains once more at the end, on the validation days too. By default it does if it
+        keeps no test span
     :param other_markets: For each further market to learn from, what it changes of ``env_kwargs``
     """
 
@@ -74,6 +77,7 @@ class Config(Settings):
     frame_stack: Annotated[Count, Field(le=1000)] = 1
     callback: list[Part] = Field(default_factory=list)
     init: str | None = None
+    refit: bool = False
     other_markets: list[dict[str, Any]] = Field(default_factory=list)
 
     def extensions(self) -> Extensions:
@@ -138,6 +142,10 @@ def make_config(
         raise UserError("train always learns on the training span; move its end with --test-start")
     if run_settings["validation"] is None and env in MARKET_ENVS:
         run_settings["env_kwargs"].setdefault("validation_start", "none")  # no day is held back for nothing
+    holds_days_out = run_settings["validation"] is not None and env in MARKET_ENVS
+    is_for_trading = str(run_settings["env_kwargs"].get("test_start") or "").lower() == "none"
+    if run_settings.setdefault("refit", holds_days_out and is_for_trading) and not holds_days_out:
+        raise UserError("refit adds a market's validation days to its training days, and this run has none")
     return Config(
         algo=algo,
         env=env,

@@ -52,6 +52,7 @@ SHIPPED = Path(__file__).parent / "agents"
 LIBRARIES = ("stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy", "pandas")
 HASH_DIGITS = 12  # as many as are shown
 STEP = "time/total_timesteps"
+VALIDATED = "validated_model.zip"
 
 
 class RunData(TypedDict):
@@ -80,11 +81,29 @@ class RunData(TypedDict):
 
 
 class RunResult(TypedDict):
-    """:param validation: The kept checkpoint's figures, as in ``KeepBest.best``"""
+    """
+    :param validation: The kept checkpoint's figures, as in ``KeepBest.best``
+    :param refitted: Whether the kept model has then been trained on the validation days too
+    """
 
     steps: int
     finished: bool
     validation: NotRequired[dict[str, Any]]
+    refitted: NotRequired[bool]
+
+
+class Handover(TypedDict):
+    """
+    What an updated run takes over, so that its orders go on from where the old run's left off.
+
+    :param first_day: The day from which decisions are counted
+    :param wealth: With ``weights``: the fractional portfolio that lots follow, at the close of ``day``
+    """
+
+    first_day: str
+    day: str
+    wealth: float
+    weights: dict[str, float]
 
 
 class Run:
@@ -93,6 +112,7 @@ class Run:
 
     :param path: Such as ``logs/scmdp_sac/Nasdaq-v0_1``
     :ivar config: Every resolved setting
+    :ivar handover: What it took over from the run that it is an update of, if it is one
     """
 
     def __init__(self, path: str | os.PathLike[str]):
@@ -105,6 +125,7 @@ class Run:
             check_choice("env", self.config.env, ENVS)
             with user_errors():
                 self._data = TypeAdapter(RunData).validate_python(self._stored.get("data")) if self.has_market else None
+                self.handover = TypeAdapter(Handover | None).validate_python(self._stored.get("handover"))
         except UserError as error:
             raise UserError(f"{self.config_path} is damaged: {error}") from None
 
@@ -121,6 +142,11 @@ class Run:
     @property
     def model_path(self) -> Path:
         return self.path / "best_model.zip"
+
+    @property
+    def validated_path(self) -> Path:
+        """The model that validation chose. Unless the run was refitted, it is the kept one."""
+        return self.path / VALIDATED if self.result.get("refitted") else self.model_path
 
     @property
     def checkpoint_path(self) -> Path:
@@ -147,13 +173,22 @@ class Run:
         return self._data
 
     @classmethod
-    def create(cls, folder: str | Path, config: Config, model: BaseAlgorithm, start: str = "") -> "Run":
+    def create(
+        cls,
+        folder: str | Path,
+        config: Config,
+        model: BaseAlgorithm,
+        start: str = "",
+        source: Mapping[str, Any] | None = None,
+        handover: Handover | None = None,
+    ) -> "Run":
         """
         Claim the next number. The folder appears whole, so runs started at once cannot share one.
 
         :param start: A sentence about the model's first weights
+        :param source: The env settings that say where the prices came from, if the model's env got them ready read
         """
-        stored = {"format": FORMAT, **dict(config), "start": start}
+        stored = {"format": FORMAT, **dict(config), "start": start, "handover": handover}
         stored["other_markets"] = [recorded(changes) for changes in config.other_markets]
         others = [env.market.prices for env in other_market_envs(model)]
         stored["other_hashes"] = [prices.digest() for prices in others]
@@ -163,7 +198,7 @@ class Run:
         draft = Path(folder, config.algo, f".new-{uuid4().hex}")
         try:
             for env in market_envs(model.get_env())[:1]:
-                stored["env_kwargs"] = env_with_names(env.settings(), may_import=False)
+                stored["env_kwargs"] = env_with_names(env.settings(), may_import=False) | dict(source or {})
                 stored["data"] = describe_data(env, last_seen(model))
                 env.market.prices.save(draft / "prices.npz")
             for number, prices in enumerate(others, start=2):
@@ -303,11 +338,15 @@ class Run:
     def acting_wrappers(self) -> list[Part]:
         return [wrapper for wrapper in self.config.env_wrapper if wrapper in self._stored["acting_wrappers"]]
 
-    def model(self, simulator: Simulator | None = None, device: str = "cpu") -> BaseAlgorithm:
-        """The kept model, for acting. With a ``simulator`` it is sized to that one's assets."""
+    def model(self, simulator: Simulator | None = None, device: str = "cpu", validated: bool = False) -> BaseAlgorithm:
+        """
+        The kept model, for acting. With a ``simulator`` it is sized to that one's assets.
+
+        :param validated: As it was before any refit
+        """
         if not self.model_path.exists():
             raise UserError(f"{self.path} has no model yet; continue it with train --resume {self.path}")
-        weights = read_zip(self.model_path, device).state_dicts.get("policy", {})
+        weights = read_zip(self.validated_path if validated else self.model_path, device).state_dicts.get("policy", {})
         model = make_acting_model(self.config, self.acting_env(simulator), has_trust(weights), device)
         try:
             model.policy.load_state_dict(weights)

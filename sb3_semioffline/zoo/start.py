@@ -45,7 +45,8 @@ def _start_from_run(model: BaseAlgorithm, config: Config, source: Run) -> str:
     if not source.model_path.exists():
         raise UserError(f"{source.path} has no model yet; continue it with train --resume {source.path}")
 
-    weights = read_zip(source.model_path, model.device).state_dicts.get("policy", {})
+    # A refitted model has trained on its validation days, and would pass the new run's validation unfairly.
+    weights = read_zip(source.validated_path, model.device).state_dicts.get("policy", {})
     own_weights = model.policy.state_dict()
     is_same_network = source.config.algo == config.algo and _shapes(weights) == _shapes(own_weights)
     if is_same_network and _sees_alike(model, config, source):
@@ -86,7 +87,7 @@ def _teacher(source: Run, env: PortfolioEnv) -> ModelAgent:
     spec = MarketSpec.among(source.config.env, settings)
     market = build_market(replace(prices, extras=features), spec.indicator_names(), spec.clip_features)
     simulator = PortfolioSimulator(market, env.simulator.mandate, PortfolioSettings.among(settings))
-    agent = make_agent(source.model(simulator), source.acting_env(simulator), env.days[-1])
+    agent = make_agent(source.model(simulator, validated=True), source.acting_env(simulator), env.days[-1])
     if not isinstance(agent, ModelAgent):
         raise UserError(f"{source.path} acts through wrappers or a memory, so only the same network can start from it")
     return agent

@@ -1,6 +1,7 @@
 """Starting and resuming runs."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,17 @@ from stable_baselines3.common.logger import KVWriter, Logger, make_output_format
 
 from sb3_semioffline.common.env_access import one_market_env
 from sb3_semioffline.common.keep_best import KeepBest
+from sb3_semioffline.common.refit import Refit
 from sb3_semioffline.common.seen import mark_seen
 from sb3_semioffline.common.starting import FROM_THE_PRIOR
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.lookahead import leaking_features
-from sb3_semioffline.zoo.checkpoints import has_checkpoint, restore_checkpoint
+from sb3_semioffline.zoo.checkpoints import has_checkpoint, restore_checkpoint, save_model
 from sb3_semioffline.zoo.config import SEEDS, Config, Preset, make_config
 from sb3_semioffline.zoo.markets import describe_others
 from sb3_semioffline.zoo.models import add_other_markets, make_keep_best, make_model, other_market_envs
 from sb3_semioffline.zoo.parts import make_part
-from sb3_semioffline.zoo.runs import Run
+from sb3_semioffline.zoo.runs import VALIDATED, Run
 from sb3_semioffline.zoo.start import start
 from sb3_semioffline.zoo.supervisor import History, Supervisor
 
@@ -141,6 +143,8 @@ def fit(
         if verbose:
             print(introduce(run, model), flush=True)
         interrupted = _learn(run, model, keep_best, callbacks, verbose)
+        if run.config.refit and keep_best is not None and not interrupted:
+            _refit(run, Refit(keep_best), str(model.device), callbacks, verbose)
     if interrupted:
         raise KeyboardInterrupt(f"Saved at step {model.num_timesteps}. Continue with: train --resume {run.path}")
     return run
@@ -173,9 +177,26 @@ def _learn(
         model.learn(steps_left, callbacks, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
         if keep_best is not None:  # the checkpoint must match the optimisers' state
             model.policy.load_state_dict(keep_best.last_weights)
-        supervisor.save(finished=not supervisor.interrupted)
+        supervisor.save(finished=not (supervisor.interrupted or run.config.refit))
     model.logger.close()
     return supervisor.interrupted
+
+
+def _refit(run: Run, refit: Refit, device: str, callbacks: list[BaseCallback], verbose: bool) -> None:
+    """Train a second model on all the days before the test, and finish the run. A resume begins this part again."""
+    if refit.is_needed:
+        if verbose:
+            print("Training once more, on the validation days too", flush=True)
+        model = make_model(run.config, run.env_kwargs() | {"validation_start": "none"}, device)
+        add_other_markets(model, run.config, run.other_prices)
+        start(model, run.config)
+        model.learn(run.config.n_timesteps, [*callbacks, refit], log_interval=None)  # type: ignore[arg-type]
+        if refit.is_complete:  # a user's callback may have stopped it
+            shutil.copyfile(run.model_path, run.path / VALIDATED)
+            run.write_result(run.result | {"refitted": True})
+            mark_seen(model, run.data["last_seen"])
+            save_model(run.model_path, model)
+    run.write_result(run.result | {"finished": True})
 
 
 def introduce(run: Run, model: BaseAlgorithm) -> str:
@@ -231,6 +252,8 @@ def conclude(run: Run) -> str:
                 f"It also steps aside into cash: over the training and validation days that gained, with t = "
                 f"{best['timing_t']:.1f}, which earns it a trust of {best['timing_trust']:.0%}."
             )
+        if run.result.get("refitted"):
+            lines.append(f"With these choices it was trained again, on all days up to {run.data['last_seen']}.")
 
     if not run.has_market:
         command = f"enjoy --algo {run.config.algo} --env {run.config.env} -f {run.path.parents[1]}"

@@ -8,6 +8,9 @@ from typing import NoReturn
 from sb3_semioffline import ENVS, __version__
 from sb3_semioffline.zoo.registry import BUILT_IN
 
+RUN_HELP = "a run folder, such as logs/scmdp_sac/Nasdaq-v0_1"
+LATEST_HELP = "the latest prices; by default the run's source, read again"
+RULES_HELP = "changes to the mandate, such as commission:0.002"
 RUNS_HELP = "run folders, such as logs/scmdp_sac/Nasdaq-v0_1; several act as an ensemble"
 
 
@@ -57,8 +60,11 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--refresh", action="store_true", help="fetch cached Yahoo prices anew")
 
 
-def add_market(parser: argparse.ArgumentParser, data_help: str) -> None:
-    parser.add_argument("runs", nargs="+", metavar="RUN", help=RUNS_HELP)
+def add_market(parser: argparse.ArgumentParser, data_help: str, several_runs: bool = True) -> None:
+    if several_runs:
+        parser.add_argument("runs", nargs="+", metavar="RUN", help=RUNS_HELP)
+    else:
+        parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     parser.add_argument("--data", metavar="PATH", help=data_help)
     parser.add_argument("--tickers", nargs="+", help="trade these, or 'all' in the data, and not the run's own")
     add_reading(parser)
@@ -113,15 +119,45 @@ def make_parser() -> Parser:
     backtest.add_argument("--start", metavar="DATE", help="the first decision day; by default the test's")
     backtest.add_argument("--end", metavar="DATE", help="the last day")
     backtest.add_argument("--out", metavar="DIR", help="by default RUN/backtest")
-    add_pairs(backtest, "--env-kwargs", help="changes to the mandate, such as commission:0.002")
+    add_pairs(backtest, "--env-kwargs", help=RULES_HELP)
     backtest.add_argument("--baselines", nargs="+", metavar="NAME", help="those to run beside the benchmark, or none")
 
     orders = command("orders", "List the orders for the next fill. Nothing is placed.")
-    add_market(orders, "the latest prices; by default the run's source, read again")
+    add_market(orders, LATEST_HELP)
     orders.add_argument("--holdings", required=True, metavar="FILE", help="ticker,shares, or a broker's export")
     orders.add_argument("--cash", type=amount, metavar="AMOUNT", help="where the holdings have no row for cash")
     orders.add_argument("--as-of", metavar="DATE", help="decide at the last close by then; by default the latest")
     orders.add_argument("--out", metavar="FILE", help="also write them as CSV")
+
+    update = command("update", "Make a new run that starts from an old one, and has learned from newer days too.")
+    add_market(update, LATEST_HELP, several_runs=False)
+    update.add_argument("--as-of", metavar="DATE", help="use no later day")
+    update.add_argument("--window", type=count, metavar="BARS", help="learn from so many; by default from all")
+    update.add_argument("--seed", type=int, help="by default the old run's")
+    update.add_argument("-n", "--n-timesteps", type=count, metavar="STEPS", help="by default the old run's")
+    update.add_argument("-f", "--log-folder", "--folder", dest="folder", help="by default that of the old run")
+    update.add_argument("--device", default="cpu", help="cpu (the default) or cuda")
+    add_pairs(update, "--env-kwargs", help=RULES_HELP)
+
+    compare = command("compare", "Give one table of several runs, over the days that none of them has seen.")
+    compare.add_argument("runs", nargs="+", metavar="RUN", help="run folders, or folders that hold runs")
+    compare.add_argument("--data", metavar="PATH", help="prices to use in place of those stored with the runs")
+    compare.add_argument("--start", metavar="DATE", help="the first day; by default the first that no run has seen")
+    compare.add_argument("--end", metavar="DATE", help="the last day")
+    compare.add_argument("--out", metavar="FILE", help="also write the table as CSV")
+    add_pairs(compare, "--env-kwargs", help=RULES_HELP)
+    add_reading(compare)
+
+    explain = command("explain", "Say why an agent holds what it holds, and where its gain came from.")
+    add_market(explain, LATEST_HELP, several_runs=False)
+    explain.add_argument("--as-of", metavar="DATE", help="the day to explain; by default the latest")
+    explain.add_argument("--start", metavar="DATE", help="the first day of the gain; by default the first unseen one")
+    add_pairs(explain, "--groups", help="such as tech:AAPL,MSFT; by default the mandate's")
+    explain.add_argument("--out", metavar="DIR", help="also write the whole tables as CSV")
+
+    export = command("export", "Write a portfolio agent as ONNX: observation in, target weights out.")
+    export.add_argument("run", metavar="RUN", help=RUN_HELP)
+    export.add_argument("--out", metavar="FILE", help="by default RUN/policy.onnx")
 
     data = command("data", "Check and describe a price file, or an env's market.")
     data.add_argument("source", metavar="PATH|ENV")

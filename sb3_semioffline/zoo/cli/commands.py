@@ -19,7 +19,7 @@ def run_command(args: Namespace) -> int:
         from sb3_semioffline.zoo.parts import import_package
 
         import_package(module)
-    commands = (train, enjoy, backtest, orders, data, audit, sweep)
+    commands = (train, enjoy, backtest, orders, update, compare, explain, export, data, audit, sweep)
     return next(command for command in commands if command.__name__ == args.command)(args)
 
 
@@ -138,7 +138,7 @@ def backtest(args: Namespace) -> int:
     out = args.out or Path(args.runs[0], "backtest" if len(args.runs) == 1 else "backtest_ensemble")
     result.save(out)
     details = ["Turnover is a bar's purchases and sales, as a share of wealth."]
-    if not result.windows.empty:
+    if result.windows_differ:
         details += ["", "Means over ten 250-day windows:", format_figures(result.windows).to_string()]
     print(f"Wrote the CSV files, metrics.json and report.html to {out}\n")
     print(result.describe(details))
@@ -152,6 +152,47 @@ def orders(args: Namespace) -> int:
     if args.out:
         result.save(args.out)
     print(result)
+    return SUCCESS
+
+
+def update(args: Namespace) -> int:
+    from sb3_semioffline.zoo.training import conclude
+    from sb3_semioffline.zoo.updating.update import update_run
+
+    options = given(args, "data", "tickers", "as_of", "window", "seed", "n_timesteps", "folder", "device")
+    result = update_run(args.run, rules=parse_pairs(args.env_kwargs), verbose=True, **options, **reading(args))
+    print(f"\n{result}\n\n{conclude(result.run)}")
+    return SUCCESS
+
+
+def compare(args: Namespace) -> int:
+    from sb3_semioffline.zoo.inference.run_comparison import compare_runs, describe_comparison
+
+    options = given(args, "data", "start", "end", "out") | reading(args)
+    print(describe_comparison(compare_runs(args.runs, rules=parse_pairs(args.env_kwargs), **options)))
+    return SUCCESS
+
+
+def explain(args: Namespace) -> int:
+    from sb3_semioffline.zoo.inference.run_explain import explain_run
+
+    options = given(args, "data", "tickers", "as_of", "start") | reading(args)
+    result = explain_run(args.run, groups=parse_pairs(args.groups), **options)
+    if args.out:
+        result.save(args.out)
+    print(result)
+    return SUCCESS
+
+
+def export(args: Namespace) -> int:
+    from sb3_semioffline.data.options import listing
+    from sb3_semioffline.zoo.inference.run_export import export_run
+
+    out = args.out or Path(args.run, "policy.onnx")
+    table = export_run(args.run, out)
+    print(f"Wrote {out}. Its inputs in their order, then its output; all are float32:")
+    for name, shape, last_axis in table.itertuples():
+        print(f"  {name} ({shape}): {listing(last_axis, 40)}")
     return SUCCESS
 
 

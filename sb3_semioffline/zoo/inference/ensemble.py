@@ -6,18 +6,22 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from sb3_semioffline.common.agents import Agent, make_agent
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.data.times import latest, stamp
 from sb3_semioffline.errors import UserError, check_choice
+from sb3_semioffline.evaluation.orders import Opening
+from sb3_semioffline.evaluation.strategies import mean_of
 from sb3_semioffline.market.spans import Date, days_up_to, first_day
+from sb3_semioffline.simulation.account import mark
 from sb3_semioffline.simulation.mandate import Mandate
 from sb3_semioffline.simulation.simulator import Simulator
 from sb3_semioffline.zoo.inference.run_prices import Tickers, choose_universe
 from sb3_semioffline.zoo.parts import env_with_names
-from sb3_semioffline.zoo.runs import Run
+from sb3_semioffline.zoo.runs import Handover, Run
 
 RunPath = str | PathLike[str]
 Runs = RunPath | Sequence[RunPath]
@@ -30,12 +34,19 @@ def open_runs(paths: Runs) -> list[Run]:
     return [path if isinstance(path, Run) else Run(path) for path in paths]
 
 
+def checked_rules(rules: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Changes to a mandate, with classes and functions by their names."""
+    for name in rules or {}:
+        check_choice("setting of the mandate", name, Mandate.model_fields)
+    return env_with_names(rules or {}, may_import=True)
+
+
 def count_trials(runs: Sequence[Run]) -> int:
     """The trained runs on the same tickers in these runs' log folders, whatever their algorithm."""
     tickers = set(runs[0].data["tickers"])
     own = {run.path.resolve() for run in runs}
     log_folders = {path.parent.parent for path in own}
-    others = {model.parent for folder in log_folders for model in folder.glob("*/*-v0_*/best_model.zip")} - own
+    others = {model.parent for folder in log_folders for model in folder.glob("*/[!.]*/best_model.zip")} - own
     trials = len(runs)
     for path in others:
         with suppress(UserError):  # a damaged run, or one without a market, was not tried on these prices
@@ -68,9 +79,7 @@ class Ensemble:
         :param prices: Each run's, as its features may differ from the others'
         :param rules: Changes to the runs' mandate
         """
-        rules = env_with_names(rules or {}, may_import=True)
-        for name in rules:
-            check_choice("setting of the mandate", name, Mandate.model_fields)
+        rules = checked_rules(rules)
         agents: dict[str, Agent] = {}
         notes = []
         for run, given in zip(runs, prices, strict=True):
@@ -112,6 +121,39 @@ class Ensemble:
     @property
     def warm_up(self) -> int:
         return max(run.warm_up for run in self.runs)
+
+    def opening(self) -> Opening:
+        """Where orders go on from: the backtest's first day, or what updated runs were handed."""
+        market = self.simulator.market
+        handovers = [run.handover for run in self.runs if run.handover is not None]
+        days = {(handover["first_day"], handover["day"]) for handover in handovers}
+        if len(handovers) < len(self.runs) or len(days) > 1 or market.dates[-1] < pd.Timestamp(handovers[0]["day"]):
+            return Opening(max(self.first_unseen, self.warm_up))
+        first_day, day = (max(days_up_to(market.prices, date) - 1, 0) for date in days.pop())
+        weights = pd.DataFrame([handover["weights"] for handover in handovers], columns=market.tickers, dtype=float)
+        wealth = np.float64(handovers[0]["wealth"])
+        holdings = wealth * weights.fillna(0).mean().to_numpy()
+        return Opening(first_day, (day, mark(wealth - holdings.sum(), holdings / market.close[day], market.close[day])))
+
+    def hand_over(self, renamed: Mapping[str, str]) -> Handover:
+        """
+        The same for a successor, at the last close.
+
+        :param renamed: The successor's names for some tickers
+        """
+        market = self.simulator.market
+        day = len(market.dates) - 1
+        opening = self.opening()
+        account = self.simulator.start(day).account
+        if self.simulator.steers_fractions:
+            account = opening.fractional_account(self.simulator, mean_of(list(self.agents.values())), day)
+        held = zip(market.tickers, account.weights.tolist(), strict=True)
+        return {
+            "first_day": market.prices.label(min(opening.first_day, day)),
+            "day": market.prices.label(day),
+            "wealth": float(account.wealth),
+            "weights": {renamed.get(ticker, ticker): weight for ticker, weight in held if weight},
+        }
 
     def days(self, start: Date | None = None, end: Date | None = None) -> range:
         """The days of a backtest: by default, all that follow both the last day seen and the warm-up."""

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sb3_semioffline.errors import UserError
 from sb3_semioffline.evaluation.backtesting import BacktestOptions, is_picked_late, run_backtest
 from sb3_semioffline.evaluation.result import Backtest
-from sb3_semioffline.market.side_data import SIDE_SETTINGS
 from sb3_semioffline.market.spans import Date
 from sb3_semioffline.market.spec import PriceSource
 from sb3_semioffline.zoo.inference.ensemble import Ensemble, Runs, count_trials, learning_curves, open_runs
-from sb3_semioffline.zoo.inference.run_prices import Tickers, has_ticker, input_paths, option_paths, read_for_each
+from sb3_semioffline.zoo.inference.run_prices import Tickers, has_ticker, input_paths, option_paths, stored_or_given
 
 MOST_NAMED_RUNS = 3
 
@@ -47,14 +45,7 @@ def backtest_runs(
     opened = open_runs(runs)
     rules = rules or {}
     own_tickers = opened[0].data["tickers"]
-    # The stored prices hold the features' values, and need no reading.
-    if data is None and (unused := reading.keys() - {"features"}):
-        raise UserError(f"{', '.join(sorted(unused))} applies to reading prices, so it needs --data")
-    if data is None:
-        prices = [run.prices for run in opened]
-    else:  # a table that the user replaces need not be there any more
-        replaced = {name: rules[name] for name in SIDE_SETTINGS if name in rules and opened[0].has_table(name)}
-        prices = read_for_each(opened, data, reading | replaced)
+    prices = stored_or_given(opened, data, rules, reading)
     if tickers is None and not any(has_ticker(prices[0], ticker) for ticker in own_tickers):
         tickers = "all"
 

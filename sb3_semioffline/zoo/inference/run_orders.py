@@ -29,7 +29,7 @@ from sb3_semioffline.data.times import (
 )
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.evaluation.diagnosis import STALE
-from sb3_semioffline.evaluation.orders import Orders, make_orders
+from sb3_semioffline.evaluation.orders import Opening, Orders, make_orders
 from sb3_semioffline.market.calendar import Calendar
 from sb3_semioffline.market.listings import last_priced_days
 from sb3_semioffline.market.lookahead import leaking_features
@@ -61,13 +61,12 @@ class Desk:
     The agents, set up on the prices up to the day of the decision.
 
     :param all_prices: With any later days. They tell an asset that is suspended from one that is delisted
-    :param first_day: The day on which a backtest of the agents would begin
     """
 
     simulator: Simulator
     members: Sequence[Strategy]
     all_prices: Prices
-    first_day: int
+    opening: Opening
     notes: list[str]
     inputs: list[Path]
 
@@ -119,7 +118,7 @@ def orders_for(
     held = read_holdings(holdings, prices.tickers, reading.get("decimal"), simulator.mandate.on_margin, cash)
     notes += held.notes
     delisted = _delisted(prices, desk.all_prices, simulator.market.calendar)
-    orders = make_orders(simulator, desk.members, held.shares, held.cash, desk.first_day, delisted)
+    orders = make_orders(simulator, desk.members, held.shares, held.cash, desk.opening, delisted)
 
     start = simulator.mandate.cash
     if isinstance(simulator, TradingSimulator) and not 1 / FAMILIAR_WEALTH < orders.wealth / start < FAMILIAR_WEALTH:
@@ -133,21 +132,21 @@ def _desk_of_runs(
     runs: Runs, data: PriceSource | None, tickers: Tickers, as_of: Date | None, reading: dict[str, Any]
 ) -> Desk:
     opened = open_runs(runs)
-    own_prices_reach = as_of is not None and _reaches(opened[0], as_of)
-    if (
-        data is None
-        and not any(name in reading for name in ("refresh", "signals", *SIDE_SETTINGS))
-        and (own_prices_reach or not has_source(opened[0]))
-    ):
-        prices = [run.prices for run in opened]
-    else:
-        prices = read_for_each(opened, data, reading)
+    prices = prices_for(opened, data, as_of, reading)
     warm_up = max(run.warm_up for run in opened)
-    ensemble = Ensemble.assemble(opened, [_up_to(as_of, own, warm_up) for own in prices], tickers)
-    first_day = max(ensemble.first_unseen, warm_up)
-    return Desk(
-        ensemble.simulator, list(ensemble.agents.values()), prices[0], first_day, ensemble.notes, input_paths(opened)
-    )
+    ensemble = Ensemble.assemble(opened, [up_to(as_of, own, warm_up) for own in prices], tickers)
+    members = list(ensemble.agents.values())
+    return Desk(ensemble.simulator, members, prices[0], ensemble.opening(), ensemble.notes, input_paths(opened))
+
+
+def prices_for(runs: list[Run], data: PriceSource | None, as_of: Date | None, reading: dict[str, Any]) -> list[Prices]:
+    """Each run's latest prices. Without ``data``, they are its own if those reach ``as_of``, else its source's."""
+    check_reading(reading)
+    asks_for_newer = data is not None or any(name in reading for name in ("refresh", "signals", *SIDE_SETTINGS))
+    own_prices_reach = as_of is not None and _reaches(runs[0], as_of)
+    if not asks_for_newer and (own_prices_reach or not has_source(runs[0])):
+        return [run.prices for run in runs]
+    return read_for_each(runs, data, reading)
 
 
 def _reaches(run: Run, as_of: Date) -> bool:
@@ -181,16 +180,16 @@ def _desk_of_model(
         read = with_side_data(MarketSpec.among(spec.universe, settings).read(settled), env_settings | reading)
         prices = read.select(prices.tickers)
     warm_up = min(market_env.market.calendar.history, market_env.spans.train.start)
-    known = _up_to(as_of, prices, warm_up)
+    known = up_to(as_of, prices, warm_up)
     simulator = market_env.make_simulator(known, as_stored(env_settings))
     agent = make_agent(model, env, len(known.dates) - 1, simulator=simulator)
 
     last_before_test = market_env.market.prices.label(market_env.spans.test.start - 1)
     first_day = max(days_up_to(known, str(latest(last_seen(model), last_before_test))), warm_up)
-    return Desk(simulator, [agent], prices, first_day, [], spec.paths() + side_paths(env_settings))
+    return Desk(simulator, [agent], prices, Opening(first_day), [], spec.paths() + side_paths(env_settings))
 
 
-def _up_to(as_of: Date | None, prices: Prices, warm_up: int) -> Prices:
+def up_to(as_of: Date | None, prices: Prices, warm_up: int) -> Prices:
     n_known = len(prices.dates) if as_of is None else days_known_by(prices, as_of, "--as-of")
     known = prices.map(lambda table: table.iloc[:n_known])
     if len(known.dates) < warm_up:

@@ -62,6 +62,11 @@ def read_for(run: Run, data: PriceSource | None, reading: dict[str, Any]) -> Pri
     :param reading: Options of ``load_prices``, the ``features`` functions that the run was trained with, and
         newer ``members`` or ``cash_rate``
     """
+    return read_with(run, spec_for(run, data, reading), reading)
+
+
+def spec_for(run: Run, data: PriceSource | None, reading: dict[str, Any]) -> MarketSpec:
+    """The first half of ``read_for``: how the prices are to be read."""
     check_reading(reading)
     own = run.config.env_kwargs
     kept = [*LASTING, "carry"]
@@ -78,7 +83,12 @@ def read_for(run: Run, data: PriceSource | None, reading: dict[str, Any]) -> Pri
         settings |= {"bars": None} | ({"signals": None} if has_features else {})
     functions = MarketSpec(run.config.env, features=reading.get("features", ())).named_features()
     features = {name: functions.get(name) for name in own["features"]}
-    spec = MarketSpec.among(run.config.env, settings | reading | {"data": data, "features": features})
+    return MarketSpec.among(run.config.env, settings | reading | {"data": data, "features": features})
+
+
+def read_with(run: Run, spec: MarketSpec, reading: dict[str, Any]) -> Prices:
+    """The second half of ``read_for``."""
+    own = run.config.env_kwargs
     prices = spec.read(Settled(own["splits"], run.data["tickers"], pd.Timestamp(run.data["dates"][1])))
     prices = replace(prices, extras={name: prices.extras[name] for name in own["features"]})
     _check_bars(run, prices)
@@ -118,6 +128,19 @@ def read_for_each(runs: Sequence[Run], data: PriceSource | None, reading: dict[s
         if run.data["sha256"] not in read:
             read[run.data["sha256"]] = read_for(run, data, reading)
     return [read[run.data["sha256"]] for run in runs]
+
+
+def stored_or_given(
+    runs: Sequence[Run], data: PriceSource | None, rules: dict[str, Any], reading: dict[str, Any]
+) -> list[Prices]:
+    """Each run's own prices, or ``data``. ``rules`` are changes to the mandate."""
+    if data is not None:  # a table that the user replaces need not be there any more
+        replaced = {name: rules[name] for name in SIDE_SETTINGS if name in rules and runs[0].has_table(name)}
+        return read_for_each(runs, data, reading | replaced)
+    # The stored prices hold the features' values, and need no reading.
+    if unused := reading.keys() - {"features"}:
+        raise UserError(f"{', '.join(sorted(unused))} applies to reading prices, so it needs --data")
+    return [run.prices for run in runs]
 
 
 def has_ticker(prices: Prices, ticker: str) -> bool:

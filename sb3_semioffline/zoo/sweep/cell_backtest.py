@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import sb3_semioffline
 from sb3_semioffline.evaluation.backtesting import BacktestOptions, is_picked_late, run_backtest
 from sb3_semioffline.evaluation.strategies import in_turn
-from sb3_semioffline.evaluation.track import Track, paper_windows
+from sb3_semioffline.evaluation.track import Track, benchmark_track, paper_windows
 from sb3_semioffline.evaluation.verdict import Verdict
 from sb3_semioffline.files import write_text
 from sb3_semioffline.market.lookahead import leaking_features
@@ -37,6 +35,7 @@ class CellBacktest:
     :param trials: The number of runs that the sweep made on this market
     :param folder: Where its results go
     :param command: The one that repeats the sweep, for the report; None writes no report
+    :param are_updates: Whether each fold is an update, which takes over at the last close that it has learned from
     """
 
     cell: Cell
@@ -45,6 +44,7 @@ class CellBacktest:
     trials: int
     folder: Path
     command: str | None
+    are_updates: bool
 
     @property
     def key(self) -> list[object]:
@@ -68,9 +68,8 @@ class CellBacktest:
         for seed, folds in runs.items():
             ensemble = Ensemble.assemble(folds, [run.prices for run in folds])
             agents = list(ensemble.agents.values())
-            strategies[seed] = (
-                in_turn(agents, [_test_days(run).start for run in folds]) if len(folds) > 1 else agents[0]
-            )
+            turns = [_test_days(run).start - self.are_updates for run in folds]
+            strategies[seed] = in_turn(agents, turns) if len(folds) > 1 else agents[0]
         # All seeds share the market and the spans.
         simulator = ensemble.simulator
         first_fold = ensemble.runs[0]
@@ -85,15 +84,13 @@ class CellBacktest:
         first, last = (first_day(prices, "train", date) for date in first_fold.data["train"])
         spans = {"train": range(first, last + 1), "test": _test_days(first_fold)}
         passive = passive_simulator(simulator)
-        yardstick = Track.follow(passive, benchmark(passive), spans["test"])
+        yardstick = benchmark_track(simulator, spans["test"])
         leaks = ", ".join(leaking_features(prices))
 
         def row(label: str, seed: int | None, trader: Simulator, strategy: Strategy) -> Row:
             track = Track.follow(trader, strategy, spans["test"])
             figures = track.figures()
-            in_sample = np.zeros(len(track.days), dtype=bool)
-            verdict = Verdict(track, yardstick, in_sample, leaks={}, trials=self.trials, risk_free=0.0)
-            figures["sharpe_difference"] = verdict.sharpe_difference
+            figures["sharpe_difference"] = Verdict.out_of_sample(track, yardstick).sharpe_difference
             for span, days in spans.items():
                 windows = paper_windows(trader, strategy, days) or {}
                 figures |= {f"{span}_{short}": windows.get(name) for name, short in PAPER_NAMES.items()}

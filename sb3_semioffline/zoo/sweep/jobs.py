@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 import shutil
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,35 +22,45 @@ from sb3_semioffline.errors import UserError
 from sb3_semioffline.evaluation.value_curves import ValueCurves
 from sb3_semioffline.files import atomic_write
 from sb3_semioffline.market.side_data import as_stored, with_side_data
-from sb3_semioffline.market.spans import Spans
+from sb3_semioffline.market.spans import Spans, first_day
 from sb3_semioffline.market.spec import MarketSpec, already_read
 from sb3_semioffline.zoo.config import NO_INIT, Config, make_config
 from sb3_semioffline.zoo.models import make_model
 from sb3_semioffline.zoo.parts import Extensions, env_with_objects
+from sb3_semioffline.zoo.runs import VALIDATED, Run
 from sb3_semioffline.zoo.sweep.plan import Cell, Plan
 from sb3_semioffline.zoo.training import begin, fit
+from sb3_semioffline.zoo.updating.rolling import rolled_forward
 
-KEPT_FILES = ("config.yml", "prices.npz", "best_model.zip", "progress.csv", "result.json")
-NUMBER_DIGITS = 12
+MODEL_FILES = ("config.yml", "best_model.zip", VALIDATED, "result.json")
+KEPT_FILES = (*MODEL_FILES, "prices.npz", "progress.csv")
+HASH_DIGITS = 8
+LONGEST_TITLE = 120  # file systems limit a name's length
 # Seeds are global to a process, so the threads of a Dask worker take turns.
 ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """:param values: Log Q-values beside Monte Carlo returns"""
+    """
+    :param title: What its folder is named for
+    :param values: Log Q-values beside Monte Carlo returns
+    :param earlier: For an update: the files of the run that it starts from, which ``config.init`` names
+    """
 
+    title: str
     config: Config
     prices: Prices
     extensions: Extensions
     values: bool = False
+    earlier: dict[str, bytes] | None = None
 
     @cached_property
     def name(self) -> str:
-        """The run's folder. Its number is a hash of all that decides the result, so a changed job runs again."""
+        """The run's folder. It ends with a hash of all that decides the result, so a changed job runs again."""
         content = json.dumps([dict(self.config), self.prices.digest(), self.values], sort_keys=True, default=str)
-        number = int(hashlib.sha256(content.encode()).hexdigest(), 16) % 10**NUMBER_DIGITS
-        return f"{self.config.algo}/{self.config.env}_{number}"
+        title = re.sub(r"[^\w.=-]+", "", self.title)[:LONGEST_TITLE]
+        return f"{self.config.algo}/{title}_{hashlib.sha256(content.encode()).hexdigest()[:HASH_DIGITS]}"
 
     @property
     def env_kwargs(self) -> dict[str, Any]:
@@ -58,13 +70,20 @@ class Job:
         """Train, and return the run's files."""
         with ONE_AT_A_TIME, TemporaryDirectory() as scratch:
             self.extensions.install()
-            model = make_model(self.config, self.env_kwargs)
+            config = self.config
+            if self.earlier is not None and config.init not in (None, NO_INIT):
+                store(self.earlier, earlier := Path(scratch, str(config.init)))
+                config = config.changed(init=str(earlier))
+            model = make_model(config, self.env_kwargs)
             callbacks = []
             if self.values and isinstance(model, PortfolioSAC):
                 spans = one_market_env(model.get_env(), "a sweep").spans
                 callbacks.append(ValueCurves({"train": spans.train, "test": spans.test}))
-            run = fit(begin(scratch, self.config, model), model, callbacks)
-            return {name: (run.path / name).read_bytes() for name in KEPT_FILES if (run.path / name).exists()}
+            return read_files(fit(begin(scratch, config, model), model, callbacks).path, KEPT_FILES)
+
+
+def read_files(path: Path, names: Sequence[str]) -> dict[str, bytes]:
+    return {name: (path / name).read_bytes() for name in names if (path / name).exists()}
 
 
 def store(files: dict[str, bytes], path: Path) -> None:
@@ -84,8 +103,11 @@ class JobMaker:
         self.plan = plan
         self._markets: dict[str, tuple[Prices, Spans]] = {}
 
-    def job(self, cell: Cell, seed: int, fold: int, searched: dict[str, Any]) -> Job:
-        """:param searched: Hyperparameters to lay over the cell's own"""
+    def job(self, cell: Cell, seed: int, fold: int, searched: dict[str, Any], earlier: Path | None = None) -> Job:
+        """
+        :param searched: Hyperparameters to lay over the cell's own
+        :param earlier: The run of the fold before, if this one is an update of it
+        """
         config = make_config(
             cell.algo,
             cell.env,
@@ -101,8 +123,28 @@ class JobMaker:
         prices, spans = self._prepared(market)
         prices = with_side_data(prices, config.env_kwargs)
         fixed_universe = {"data": None, "tickers": prices.tickers, "coverage": 0}
-        env_kwargs = as_stored(config.env_kwargs) | self._fold_dates(market, prices, spans, fold) | fixed_universe
-        return Job(config.changed(env_kwargs=env_kwargs, n_threads=1), prices, config.extensions(), cell.values)
+        dates = self._fold_dates(market, prices, spans, fold)
+        config = config.changed(env_kwargs=as_stored(config.env_kwargs) | dates | fixed_universe, n_threads=1)
+        if self.plan.update and config.validation is not None:  # as a model for trading would be
+            config = config.changed(refit=True)
+
+        files = None
+        if earlier is not None:
+            config = rolled_forward(
+                Run(earlier), prices, first_day(prices, "a fold", dates["test_start"]), self.plan.window
+            )
+            if config.init not in (None, NO_INIT):  # a job must not depend on where the sweep is kept
+                config = config.changed(init=earlier.name)
+            files = read_files(earlier, MODEL_FILES)
+        return Job(self._title(cell, seed, fold, searched), config, prices, config.extensions(), cell.values, files)
+
+    def _title(self, cell: Cell, seed: int, fold: int, searched: dict[str, Any]) -> str:
+        words = [cell.name, f"seed{seed}"]
+        if self.plan.folds > 1:
+            words.append(f"fold{fold}")
+        for name, value in searched.items():
+            words.append(f"{name.rpartition('.')[2]}={value:{'.3g' if isinstance(value, float) else ''}}")
+        return "_".join(words)
 
     def accepts(self, cell: Cell, searched: dict[str, Any]) -> bool:
         """Whether a cell's config and env take these hyperparameters."""
@@ -123,10 +165,10 @@ class JobMaker:
         n_folds = self.plan.folds
         if len(spans.test) < 2 * n_folds:
             raise UserError(f"the test span has {len(spans.test)} days, too few for {n_folds} fold(s)")
-        first_day = int(np.linspace(spans.test.start, spans.test.stop, n_folds + 1)[fold])
-        dates: dict[str, Any] = {"test_start": prices.label(first_day)}
-        if self.plan.window and first_day > self.plan.window:
-            dates["train_start"] = prices.label(first_day - self.plan.window)
+        start = int(np.linspace(spans.test.start, spans.test.stop, n_folds + 1)[fold])
+        dates: dict[str, Any] = {"test_start": prices.label(start)}
+        if self.plan.window and start > self.plan.window:
+            dates["train_start"] = prices.label(start - self.plan.window)
         else:
             dates["train_start"] = market.with_universe_defaults().train_start
         if n_folds > 1 and spans.validation:  # it moves with the fold

@@ -49,6 +49,7 @@ class Plan(Settings):
     """
     :param folds: The test span is cut into this many stretches, with a model trained before each
     :param window: The days before each stretch to train and validate on; None for all of them
+    :param update: Whether each fold's model is an ``update`` of the one before, and not trained anew
     :param reports: Write each cell's backtest and report
     """
 
@@ -56,6 +57,7 @@ class Plan(Settings):
     seeds: Annotated[list[Annotated[Whole, Field(ge=0)]], Field(min_length=1)] = Field(default=[0])
     folds: Annotated[Count, Field(le=1000)] = 1
     window: Count | None = None
+    update: bool = False
     reports: bool = True
 
 

@@ -29,13 +29,18 @@ FILES = ("jobs.csv", "results.csv", "summary.md", "values.csv", "values.html")
 
 
 class Task(NamedTuple):
-    """A run to make: for the results, or as a search's ``trial``."""
+    """
+    A run to make: for the results, or as a search's ``trial``.
+
+    :param earlier: The run that it is an update of
+    """
 
     cell: Cell
     seed: int
     fold: int
     searched: dict[str, Any]
     trial: int | None = None
+    earlier: Path | None = None
 
     def __str__(self) -> str:
         which = f"seed {self.seed}, fold {self.fold}" if self.trial is None else f"trial {self.trial}"
@@ -71,7 +76,15 @@ class Sweep:
             folder = self.out / "results" / cell.name
             command = self.command if self.plan.reports else None
             backtests.append(
-                CellBacktest(cell, runs, first_run.config.extensions(), count_trials([first_run]), folder, command)
+                CellBacktest(
+                    cell,
+                    runs,
+                    first_run.config.extensions(),
+                    count_trials([first_run]),
+                    folder,
+                    command,
+                    self.plan.update,
+                )
             )
         self._write_results(self._backtest(backtests, backtesters))
         if self.failures:
@@ -89,8 +102,14 @@ class Sweep:
         for cell in self.plan.cells:
             best = self._search(cell, workers)
             if best is not None:
-                tasks += [Task(cell, seed, fold, best) for seed in self.plan.seeds for fold in range(self.plan.folds)]
-        finished = [(task, path) for task, path in zip(tasks, self._train(tasks, workers), strict=True) if path]
+                folds_at_once = range(1 if self.plan.update else self.plan.folds)
+                tasks += [Task(cell, seed, fold, best) for seed in self.plan.seeds for fold in folds_at_once]
+        finished = []
+        while tasks:
+            done = [(task, path) for task, path in zip(tasks, self._train(tasks, workers), strict=True) if path]
+            finished += done
+            updates = [task._replace(fold=task.fold + 1, earlier=path) for task, path in done if self.plan.update]
+            tasks = [task for task in updates if task.fold < self.plan.folds]
 
         trained = []
         for cell in self.plan.cells:
@@ -143,7 +162,7 @@ class Sweep:
         errors: dict[int, str] = {}
         for number, task in enumerate(tasks):
             try:
-                job = self.job_maker.job(task.cell, task.seed, task.fold, task.searched)
+                job = self.job_maker.job(task.cell, task.seed, task.fold, task.searched, task.earlier)
             except UserError as error:
                 errors[number] = self._fail(task, error)
                 continue

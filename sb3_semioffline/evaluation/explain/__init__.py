@@ -1,0 +1,1 @@
+"""Why an agent holds what it holds."""
