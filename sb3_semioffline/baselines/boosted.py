@@ -15,6 +15,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from threadpoolctl import threadpool_limits
 
 from sb3_semioffline.common.asset_policy import AssetPolicy
+from sb3_semioffline.common.day_table import in_turn
 from sb3_semioffline.common.env_access import TrainingMarket, training_market
 from sb3_semioffline.common.inputs import N_ACCOUNT, asset_mean
 from sb3_semioffline.common.market_algorithm import MarketAlgorithm, Update
@@ -22,7 +23,7 @@ from sb3_semioffline.common.market_view import LEAST_RELEVANCE
 from sb3_semioffline.common.networks import GaussianActor
 from sb3_semioffline.common.portfolio_algorithm import EnvArgument
 from sb3_semioffline.common.portfolio_policy import OptimizerClass
-from sb3_semioffline.common.relevance import decision_days, earnable_returns, inputs_in_turn, surprises
+from sb3_semioffline.common.relevance import decision_days, earnable_returns, surprises
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.settings import Count, Number, Positive, Whole, checked
 
@@ -98,6 +99,9 @@ class BoostedPolicy(AssetPolicy):
     :param pace: The action's pace, before tanh
     :param optimizer_class: Not used: trees take no gradient steps
     """
+
+    reads_account = False
+    explores = False
 
     @checked
     def __init__(
@@ -219,7 +223,8 @@ class Boosted(MarketAlgorithm):
 
         rows = []
         returns = []
-        for some, inputs in inputs_in_turn(simulator, days[:: int(present.sum()) // MOST_ROWS + 1], self.device):
+        for some, observation in in_turn(simulator, days[:: int(present.sum()) // MOST_ROWS + 1], self.device):
+            inputs = self.policy.features_extractor.prepare(observation)
             is_present = simulator.market.active[some]
             rows.append(self.policy.encode(inputs)[..., :-N_ACCOUNT].cpu().numpy()[is_present])
             returns.append(later[some - days[0]][is_present])

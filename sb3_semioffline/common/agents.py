@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -12,13 +13,16 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
+from sb3_semioffline.common.asset_policy import AssetPolicy
 from sb3_semioffline.common.env_access import AnyEnv, changing_wrappers, layers, one_market_env
 from sb3_semioffline.common.playback import Recording, record
+from sb3_semioffline.common.prepared import PreparedPolicy
 from sb3_semioffline.data.options import listing
 from sb3_semioffline.data.prices import ticker_key
 from sb3_semioffline.data.times import stamp
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.simulation.account import Account
+from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
 from sb3_semioffline.simulation.simulator import Observation, Simulator, State, Strategy
 
 SUM_TOLERANCE = 1e-5  # weights that were rounded, or are float32, can add up to a little over 1
@@ -123,9 +127,13 @@ def predict(
         raise UserError(
             f"the model cannot act on this env; give it the assets and wrappers of its training. {error}"
         ) from error
+    return _if_finite(action), state
+
+
+def _if_finite(action: np.ndarray) -> np.ndarray:
     if not np.isfinite(action).all():
         raise UserError("the model's action is not finite; it may have diverged in training")
-    return action, state
+    return action
 
 
 @dataclass(frozen=True)
@@ -136,8 +144,23 @@ class ModelAgent:
     decider: Model
     normaliser: VecNormalize | None = None
 
+    @cached_property
+    def _prepared(self) -> PreparedPolicy | None:
+        """For this package's own policies there is a quicker way than ``predict``."""
+        policy = policy_of(self.decider)
+        if not (isinstance(policy, AssetPolicy) and isinstance(self.simulator, PortfolioSimulator)):
+            return None
+        model_is_plain = policy is self.decider or type(self.decider).predict is BaseAlgorithm.predict
+        if self.normaliser is not None or not (model_is_plain and policy.sees_market_apart):
+            return None
+        # It refuses a policy that does not fit the env, and takes it out of training mode.
+        predict(self.decider, self.simulator.observe(self.simulator.start(0)), None, ())
+        return PreparedPolicy(policy, self.simulator)
+
     def output(self, state: State) -> np.ndarray:
         """The action."""
+        if self._prepared is not None:
+            return _if_finite(self._prepared(state)).astype(np.float64)
         action, _ = predict(self.decider, self.simulator.observe(state), self.normaliser, np.shape(state.day))
         return action.astype(np.float64) if action.dtype.kind == "f" else action
 

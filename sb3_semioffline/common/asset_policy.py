@@ -60,6 +60,8 @@ class AssetPolicy(Trusted, PortfolioPolicy):
     has_learners_by_default: ClassVar[bool] = True
     centres_indicators: ClassVar[bool] = True
     can_see_whole_market: ClassVar[bool] = True
+    reads_account: ClassVar[bool] = True
+    explores: ClassVar[bool] = True
 
     @checked
     def __init__(
@@ -156,6 +158,13 @@ class AssetPolicy(Trusted, PortfolioPolicy):
         state = self.features_extractor.encode(self.market_view.weighed(inputs))
         return th.cat([state[..., :-N_ACCOUNT], self.market_view.columns(inputs), state[..., -N_ACCOUNT:]], -1)
 
+    @property
+    def sees_market_apart(self) -> bool:
+        """Whether it is known that only a state's last columns depend on the account, and that it acts on the state."""
+        methods = ("predict", "_predict", "act", "encode", "present")
+        is_unchanged = all(getattr(type(self), name) is getattr(AssetPolicy, name) for name in methods)
+        return is_unchanged and type(self.features_extractor) is StateLearners
+
     def present(self, inputs: Inputs) -> th.Tensor:
         """Batch x rows x 1: which rows of the state count."""
         return inputs.present
@@ -169,9 +178,13 @@ class AssetPolicy(Trusted, PortfolioPolicy):
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         assert isinstance(observation, dict)
-        inputs = self.features_extractor.prepare(observation)
+        if not self.reads_account:
+            observation = observation | {"account": th.zeros_like(observation["account"])}
+        return self.act(self.features_extractor.prepare(observation), deterministic)
+
+    def act(self, inputs: Inputs, deterministic: bool) -> th.Tensor:
         state = self.encode(inputs)
-        if deterministic:
+        if deterministic or not self.explores:
             return self.best_action(state, self.present(inputs))
         rows, _ = self.actor.action_log_prob(state, self.present(inputs))
         if self.market_view is None:

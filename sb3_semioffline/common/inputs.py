@@ -31,6 +31,7 @@ class Inputs(NamedTuple):
     :param account: How far the holding is over or under an equal one, and the share of cash
     :param present: 1 unless the asset's indicators are all zero, as they are while it is not listed
     :param mean_variance: One number a sample: the unit of ``risk`` and ``spillover``
+    :param whole: ``MarketView.measure`` of these inputs, if that is known already
     """
 
     observation: Observation
@@ -41,11 +42,12 @@ class Inputs(NamedTuple):
     account: th.Tensor
     present: th.Tensor
     mean_variance: th.Tensor
+    whole: th.Tensor | None = None
 
     def samples(self, rows: slice) -> "Inputs":
         """A part of the batch."""
         observation = {key: part[rows] for key, part in self.observation.items()}
-        return Inputs(observation, *(tensor[rows] for tensor in self[1:]))
+        return Inputs(observation, *(None if tensor is None else tensor[rows] for tensor in self[1:]))  # type: ignore[arg-type]
 
     def masked_observation(self) -> Observation:
         """The observations, with zeros for the indicators of masked assets."""
@@ -119,11 +121,19 @@ def make_inputs(observation: Observation, shown: th.Tensor | None = None, centre
     excess_volatility = (sums.variance / mean_variance).sqrt() - 1
     risk = th.cat([excess_volatility, mean_covariance, mean_square], -1).clamp(-RISK_LIMIT, RISK_LIMIT)
 
-    weights = observation["account"][:, :-1, None]
-    cash = observation["account"][:, -1:, None].expand_as(weights)
-    overweight = weights * n_present - 1  # -1 for no holding, and 0 for an equal one
-    account = th.cat([overweight, cash], -1).clamp(-HOLDING_LIMIT, HOLDING_LIMIT)
+    account = account_inputs(observation["account"], present)
     return Inputs(observation, shown, tech, risk, spillover, account, present, mean_variance)
+
+
+def account_inputs(account: th.Tensor, present: th.Tensor) -> th.Tensor:
+    """``Inputs.account``, from the observation's."""
+    return holding_inputs(account[:, :-1, None], account[:, -1:, None], present.sum(1, keepdim=True))
+
+
+def holding_inputs(weights: th.Tensor, cash: th.Tensor, n_present: th.Tensor) -> th.Tensor:
+    """The same for any of the assets."""
+    overweight = weights * n_present - 1  # -1 for no holding, and 0 for an equal one
+    return th.cat([overweight, cash.expand_as(weights)], -1).clamp(-HOLDING_LIMIT, HOLDING_LIMIT)
 
 
 class _CovarianceSums(NamedTuple):

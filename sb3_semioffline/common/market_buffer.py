@@ -269,14 +269,19 @@ class MarketReplayBuffer(ReplayBuffer):
         self.relative = relative
         self.reward_scale = reward_scale
 
+    def draw(self, batch_size: int) -> tuple[Columns, th.Tensor, th.Tensor]:
+        """Stored transitions drawn uniformly, with each one's day and next day."""
+        drawn = self.columns(th.randint(self.size(), (batch_size,), device=self.device))
+        day = drawn.day[:, 0].long()
+        return drawn, day, self._schedule.next_day(day)
+
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> DictReplayBufferSamples:  # type: ignore[override]
         """Transitions drawn uniformly, in SB3's form. With ``per_asset`` the rewards are batch x assets."""
-        drawn = self.columns(th.randint(self.size(), (batch_size,), device=self.device))
+        drawn, day, next_day = self.draw(batch_size)
         market = self.simulator.market.to(self.device)
         form = self.simulator.settings.covariance
-        day = drawn.day[:, 0].long()
         obs = market.observe(day, form) | {"account": drawn.account}
-        next_obs = market.observe(self._schedule.next_day(day), form) | {"account": drawn.next_account}
+        next_obs = market.observe(next_day, form) | {"account": drawn.next_account}
         return DictReplayBufferSamples(obs, drawn.action, next_obs, drawn.terminated, drawn.rewards)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -83,14 +83,19 @@ class MarketView(nn.Module):
         return inputs._replace(tech=inputs.tech * tech, risk=inputs.risk * risk, spillover=inputs.spillover * tech)
 
     def columns(self, inputs: Inputs) -> th.Tensor:
+        """``measure``, with each column scaled by its relevance."""
+        relevance = th.cat([self.asset_relevance[-N_MARKET_RISK:], self.market_relevance, self.prior_trust[None]])
+        return relevance * (self.measure(inputs) if inputs.whole is None else inputs.whole)
+
+    def measure(self, inputs: Inputs) -> th.Tensor:
         """Batch x assets x (beta, residual volatility, the market's inputs, the prior's score)."""
         risk = MarketRisk.of(inputs)
-        own = _market_risk_inputs(risk, inputs.present) * self.asset_relevance[-N_MARKET_RISK:]
-        market = (market_inputs(inputs) * self.market_relevance).expand(-1, own.shape[1], -1)
+        own = _market_risk_inputs(risk, inputs.present)
+        market = market_inputs(inputs).expand(-1, own.shape[1], -1)
         # That indicator is the logarithm of the asset's variance, plus a constant.
         recent_variance = (inputs.observation["indicators"] @ self.volatility_column).exp()
         prior = prior_scores(risk.with_missing_days(recent_variance, inputs.present), inputs.present)
-        return th.cat([own, market, self.prior_trust * prior], -1)
+        return th.cat([own, market, prior], -1)
 
 
 class MarketActor(GaussianActor):

@@ -3,16 +3,21 @@
 import math
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 import torch as th
 from pydantic import Field
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.utils import configure_logger, update_learning_rate
-from torch.nn.utils import clip_grad_norm_
 
 from sb3_semioffline.common.asset_policy import AssetSACPolicy
-from sb3_semioffline.common.inputs import Inputs, asset_mean, draw_shown, sub_universe
+from sb3_semioffline.common.env_access import market_envs
+from sb3_semioffline.common.input_table import InputTable
+from sb3_semioffline.common.inputs import Inputs, Observation, asset_mean, draw_shown, sub_universe
+from sb3_semioffline.common.market_buffer import MarketReplayBuffer
 from sb3_semioffline.common.networks import RowActor, RowCritic, as_rows
 from sb3_semioffline.common.portfolio_algorithm import EnvArgument, LearningRate, diverged
 from sb3_semioffline.common.replay_sac import ReplaySAC
+from sb3_semioffline.envs.market_env import MarketVecEnv
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.settings import Count, NonNegative, Positive, Share, Whole, checked
 
@@ -22,6 +27,7 @@ CHECK_INTERVAL = 100
 DIVERGENCE_MARGIN = 2
 # An untrained critic's values are of this order, however small the rewards are.
 UNTRAINED_VALUE = 10.0
+NORM_EPSILON = 1e-6
 UNIFORM_ENTROPY = math.log(2)  # the most that one entry in [-1, 1] can have
 
 
@@ -51,6 +57,12 @@ class Batch(NamedTuple):
         return asset_mean(values, self.present).mean()
 
 
+def clip_norm(gradients: list[th.Tensor], largest: float) -> None:
+    """Torch's ``clip_grad_norm_``, without the checks that take three quarters of its time on networks this small."""
+    norm = th.stack(th._foreach_norm(gradients)).norm()
+    th._foreach_mul_(gradients, (largest / (norm + NORM_EPSILON)).clamp(max=1))
+
+
 class PortfolioSAC(ReplaySAC):
     """
     SAC on a portfolio. The critics' loss trains the features extractor, and the actor's loss does not.
@@ -69,6 +81,7 @@ class PortfolioSAC(ReplaySAC):
     actor: RowActor  # type: ignore[assignment]
     critic: RowCritic  # type: ignore[assignment]
     critic_target: RowCritic  # type: ignore[assignment]
+    _input_table: InputTable | None = None
 
     @checked
     def __init__(
@@ -151,35 +164,71 @@ class PortfolioSAC(ReplaySAC):
             self.prepare_replay()
         if self.replay_buffer.size() == 0:
             raise UserError("the replay buffer is empty; call learn or load_replay_buffer first")
-        drawn: Any = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)  # SB3 types it for a Box
-        action = as_rows(drawn.actions, self.policy.n_rows)
-        reward = self._sample_scale * drawn.rewards[..., None]
-        discount = self.gamma * (1 - drawn.dones[..., None])
-
         # Both days are prepared as one batch, today's samples first, as small tensors cost by the call.
-        both_days = {key: th.cat([part, drawn.next_observations[key]]) for key, part in drawn.observations.items()}
+        if self._input_table is not None:
+            assert isinstance(self.replay_buffer, MarketReplayBuffer)
+            stored, day, next_day = self.replay_buffer.draw(batch_size)
+            actions, rewards, dones = stored.action, stored.rewards, stored.terminated
+            assets = self._draw_assets(rewards)
+            accounts = th.cat([stored.account, stored.next_account])
+            inputs = self._input_table.inputs(th.cat([day, next_day]), assets, accounts)
+        else:
+            drawn: Any = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)  # SB3 types it for a Box
+            actions, rewards, dones = drawn.actions, drawn.rewards, drawn.dones
+            assets = self._draw_assets(rewards)
+            both_days = {key: th.cat([part, drawn.next_observations[key]]) for key, part in drawn.observations.items()}
+            inputs = self._prepare(both_days, assets)
 
-        n_assets = self.policy.n_assets
-        if reward.shape[1] > self.assets_per_update and self.policy.fits_any_universe:
-            assets = th.randperm(n_assets, device=self.device)[: self.assets_per_update]
-            n_assets = len(assets)
-            both_days = sub_universe(both_days, assets)
-            action = action[:, assets]
-            reward = reward[:, assets]
-
-        shown = None
-        if self.mask_ratio:
-            # Tomorrow must be masked too. Critics that learn from half of the indicators, and are then asked about
-            # all of them, answer with twice the effect. Each target would double the last, and values diverge.
-            # Each day gets a mask of its own, as it would if masking were part of the observation.
-            shown = draw_shown(2 * batch_size, n_assets, self.mask_ratio, self.device)
-
-        inputs = self.policy.features_extractor.prepare(both_days, shown)
+        action = as_rows(actions, self.policy.n_rows)
+        reward = self._sample_scale * rewards[..., None]
+        if len(assets) < self.policy.n_assets:
+            action = action.index_select(1, assets)
+            reward = reward.index_select(1, assets)
+        discount = self.gamma * (1 - dones[..., None])
         today = inputs.samples(slice(batch_size))
         tomorrow = inputs.samples(slice(batch_size, None))
         return Batch(
             today, tomorrow, self.policy.present(today), self.policy.present(tomorrow), action, reward, discount
         )
+
+    def _draw_assets(self, rewards: th.Tensor) -> th.Tensor:
+        """Those that an update learns from."""
+        if rewards.shape[1] > self.assets_per_update and self.policy.fits_any_universe:
+            return th.randperm(self.policy.n_assets, device=self.device)[: self.assets_per_update]
+        return th.arange(self.policy.n_assets, device=self.device)
+
+    def _prepare(self, observations: Observation, assets: th.Tensor) -> Inputs:
+        if len(assets) < self.policy.n_assets:
+            observations = sub_universe(observations, assets)
+        shown = None
+        if self.mask_ratio:
+            # Tomorrow must be masked too. Critics that learn from half of the indicators, and are then asked about
+            # all of them, answer with twice the effect. Each target would double the last, and values diverge.
+            # Each day gets a mask of its own, as it would if masking were part of the observation.
+            shown = draw_shown(len(observations["account"]), len(assets), self.mask_ratio, self.device)
+        return self.policy.features_extractor.prepare(observations, shown)
+
+    def prepare_replay(self) -> None:
+        super().prepare_replay()
+        self._input_table = None
+        buffer = self.replay_buffer
+        if type(buffer) is MarketReplayBuffer and self.policy.sees_market_apart and not self.mask_ratio:
+            self._input_table = InputTable.if_it_fits(self.policy, buffer.simulator, market_envs(self.env)[0].days)
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """SB3's, but with the inputs looked up where the env's days are at hand."""
+        is_plain = self.num_timesteps >= learning_starts and action_noise is None
+        if self._input_table is None or not (is_plain and isinstance(self.env, MarketVecEnv)):
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        assert isinstance(self._last_obs, dict)
+        days = th.as_tensor(self.env.state.day, device=self.device)
+        account = th.as_tensor(self._last_obs["account"], device=self.device)
+        with th.no_grad():
+            inputs = self._input_table.inputs(days, th.arange(self.policy.n_assets, device=self.device), account)
+            action = (self.policy.act(inputs, deterministic=False) * self.policy.action_scale()).cpu().numpy()
+        return action, action
 
     def update_critics(self, batch: Batch, state: th.Tensor) -> None:
         """One step of the critics, and of the features extractor that gave ``state``."""
@@ -226,7 +275,7 @@ class PortfolioSAC(ReplaySAC):
         gradients = th.autograd.grad(loss, parameters, allow_unused=True)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient
-        clip_grad_norm_(parameters, self.max_grad_norm, foreach=True)
+        clip_norm([gradient for gradient in gradients if gradient is not None], self.max_grad_norm)
         for optimizer in optimizers:
             optimizer.step()
 
@@ -268,4 +317,4 @@ class PortfolioSAC(ReplaySAC):
         super().dump_logs()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_losses", "_largest_reward", "_largest_bonus"]
+        return [*super()._excluded_save_params(), "_input_table", "_losses", "_largest_reward", "_largest_bonus"]

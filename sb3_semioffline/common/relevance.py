@@ -5,14 +5,15 @@ Returns are nearly all noise, and a network fits some of it with every input tha
 each input is tested by itself, and is scaled down unless the evidence for it is clear.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch as th
 
+from sb3_semioffline.common.day_table import in_turn
 from sb3_semioffline.common.env_access import TrainingMarket
-from sb3_semioffline.common.inputs import Inputs, asset_mean, make_inputs
+from sb3_semioffline.common.inputs import asset_mean, make_inputs
 from sb3_semioffline.common.market_view import CONSTANT, LEAST_RELEVANCE, asset_inputs, market_inputs
 from sb3_semioffline.common.validation import FLAT, earned_trust, t_statistic
 from sb3_semioffline.market.arrays import total
@@ -24,7 +25,6 @@ RETURN_LIMIT = 4  # in deviations; one wild return is no evidence
 # that always counts. Whether timing by it is trusted is decided after training.
 MARKET_TREND = "trend_63"
 DECIMALS = 9
-ROWS_AT_ONCE = 50_000  # asset-days
 
 
 class Relevance(NamedTuple):
@@ -44,18 +44,6 @@ def earnable_returns(simulator: PortfolioSimulator, days: np.ndarray) -> np.ndar
     prices = simulator.broker.fill_prices
     fills = days + simulator.broker.fill_delay
     return prices[fills + 1] / prices[fills] - 1
-
-
-def inputs_in_turn(
-    simulator: PortfolioSimulator, days: np.ndarray, device: th.device | str = "cpu"
-) -> Iterator[tuple[np.ndarray, Inputs]]:
-    """Some of the days at a time, each time with their inputs for an empty account."""
-    n_assets = len(simulator.market.tickers)
-    rows_a_day = n_assets if simulator.settings.covariance == "factors" else 10 * n_assets  # its window is large
-    for some in np.array_split(days, min(len(days) * rows_a_day // ROWS_AT_ONCE + 1, len(days))):
-        observation = simulator.market.observe(some, simulator.settings.covariance)
-        observation["account"] = np.zeros((len(some), n_assets + 1), dtype=np.float32)
-        yield some, make_inputs({key: th.as_tensor(part, device=device) for key, part in observation.items()})
 
 
 def surprises(returns: th.Tensor, present: th.Tensor) -> th.Tensor:
@@ -80,7 +68,8 @@ def _daily_scores(training: TrainingMarket) -> tuple[np.ndarray, np.ndarray, np.
     """
     simulator = training.simulator
     linear, curved, means, worths = [], [], [], []
-    for days, inputs in inputs_in_turn(simulator, decision_days(training)):
+    for days, observation in in_turn(simulator, decision_days(training)):
+        inputs = make_inputs(observation)
         returns = earnable_returns(simulator, days)
         surprise = surprises(th.as_tensor(returns).float()[..., None], inputs.present)
         own = asset_inputs(inputs)

@@ -18,6 +18,7 @@ from sb3_semioffline.common.trust import set_trust, timing_trust_of, trust_of
 from sb3_semioffline.common.validation import PooledValidation, earned_trust, t_statistic
 
 EVIDENCE = 2.0  # the t-statistic up to which the policy stays invested
+HARM = -1.0  # the t-statistic below which timing is dropped for what it takes from selection
 # A learner finds when to step aside long before it dares to go all the way: a small reserve holds next to no cash,
 # and SAC's entropy bonus keeps it small. So its timing is also tried this many times as strong.
 MAGNIFICATIONS = (1, 3, 9, 27, 81)
@@ -37,7 +38,7 @@ def judge_timing(
     """
     Give ``timed`` the strength and the trust that its timing has earned.
 
-    :param without: The policy that it is measured against; it is left without its trust in selection
+    :param without: The policy that it is measured against; its trust in selection is changed
     :param envs: The validation envs
     """
     assert isinstance(timed.actor, MarketActor)
@@ -64,4 +65,9 @@ def judge_timing(
     trust = earned_trust(t, EVIDENCE)
     timed.actor.timing.weight *= best
     set_trust(timed, selection_trust, trust)
+    if trust and selection_trust:  # in cash it also forgoes what selection earns, which can be far more
+        set_trust(without, selection_trust, timing_trust_of(without))
+        if t_statistic(PooledValidation(envs, without).excess(timed, normaliser).daily) < HARM:
+            trust = 0.0
+            set_trust(timed, selection_trust, trust)
     return Timing(t, trust)

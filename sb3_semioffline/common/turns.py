@@ -13,7 +13,16 @@ from sb3_semioffline.common.portfolio_sac import PortfolioSAC
 from sb3_semioffline.errors import UserError
 
 # The model's attributes of which each market has its own.
-OWN_ATTRIBUTES = ("env", "n_envs", "replay_buffer", "_last_obs", "_sample_scale", "observation_space", "action_space")
+OWN_ATTRIBUTES = (
+    "env",
+    "n_envs",
+    "replay_buffer",
+    "_last_obs",
+    "_sample_scale",
+    "_input_table",
+    "observation_space",
+    "action_space",
+)
 
 
 class TurnTakingSAC(PortfolioSAC):

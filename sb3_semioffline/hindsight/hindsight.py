@@ -8,9 +8,9 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import torch as th
 from pydantic import Field
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_semioffline.common.asset_policy import AssetPolicy, with_whole_market
+from sb3_semioffline.common.day_table import DayTable, observe_empty
 from sb3_semioffline.common.env_access import training_market
 from sb3_semioffline.common.inputs import Observation, sub_universe
 from sb3_semioffline.common.market_algorithm import MarketAlgorithm, Update
@@ -28,8 +28,11 @@ from sb3_semioffline.simulation.simulator import State
 LEARNER_ASSETS = 16  # the state learners' own losses are taken on this many, drawn for each update
 BETA = 0.01
 # The default horizon is this many bars, or this many decisions if they take longer.
-HORIZON_BARS = 32
+HORIZON_BARS = 20
 HORIZON_DECISIONS = 3
+# By default an update covers about this many days of all accounts together, with at least so many accounts.
+ACCOUNT_DAYS = 960
+FEWEST_ACCOUNTS = 16
 NEUTRAL = 0.01  # a portfolio whose weights sum to less is not in the market
 PRICE_GAP = 0.02  # prices seldom rise by more between a decision and its fill
 PERCENT = 100  # in percent, the utility's gradient is of the size that `max_grad_norm` expects
@@ -63,20 +66,15 @@ class HindsightPolicy(AssetPolicy):
     """
 
     has_learners_by_default = False
+    reads_account = False
+    explores = False
 
     def __init__(self, *args: Any, non_stationary: bool = False, stationary: bool = False, **kwargs: Any):
         super().__init__(*args, non_stationary=non_stationary, stationary=stationary, **kwargs)  # type: ignore[misc]
 
-    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        assert isinstance(observation, dict)
-        without_account = observation | {"account": th.zeros_like(observation["account"])}
-        return super()._predict(without_account, deterministic=True)
-
-    def actions_and_prior(self, observation: Observation) -> tuple[th.Tensor, th.Tensor]:
-        """For observations of an empty account: the actions, and what they would be had nothing been learned."""
-        inputs = self.features_extractor.prepare(observation)
-        state = self.encode(inputs)
-        actions = self.best_action(state, self.present(inputs))
+    def actions_and_prior(self, state: th.Tensor, present: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The actions, and what they would be had nothing been learned."""
+        actions = self.best_action(state, present)
         centre = self.actor.centre(state.detach()) if isinstance(self.actor, GaussianActor) else 0.0
         return actions, (th.zeros_like(actions) + centre).tanh()
 
@@ -91,8 +89,8 @@ class Hindsight(MarketAlgorithm):
 
     :param policy: ``MultiInputPolicy``; ``policy_kwargs`` takes ``AssetPolicy``'s settings
     :param env: A portfolio env with ``weights`` actions
-    :param batch_size: The number of accounts
-    :param horizon: The days that a gradient flows back through; by default 32, or three decisions if that is more
+    :param batch_size: The number of accounts; by default 48, or fewer for a longer horizon
+    :param horizon: The days that a gradient flows back through; by default 20, or three decisions if that is more
     :param risk_aversion: The price of straying from the prior or the benchmark; by default the objective's
     :param shrinkage: A daily charge on the squared scores, which keeps them from drifting
     :param beta: The weight of the state learners' KL terms, where they are used
@@ -107,8 +105,8 @@ class Hindsight(MarketAlgorithm):
         self,
         policy: str | type[HindsightPolicy],
         env: EnvArgument,
-        learning_rate: LearningRate = 6e-3,
-        batch_size: Count = 16,
+        learning_rate: LearningRate = 0.012,
+        batch_size: Count | None = None,
         horizon: Annotated[Whole, Field(ge=2)] | None = None,
         risk_aversion: NonNegative | None = None,
         shrinkage: NonNegative = 1e-4,
@@ -149,28 +147,47 @@ class Hindsight(MarketAlgorithm):
         differentiable = simulator.differentiable(self.device)
         horizon = self.horizon or max(HORIZON_BARS, HORIZON_DECISIONS * simulator.schedule.usual_bars)
         horizon = min(horizon, len(span) // 2)
+        n_accounts = self.batch_size or max(ACCOUNT_DAYS // max(horizon, HORIZON_BARS), FEWEST_ACCOUNTS)
+
+        # Without state learners, the states do not change as the policy learns.
+        states = None
+        if self.policy.sees_market_apart and active_learners(self.policy.features_extractor) is None:
+            states = DayTable(self._states_of, simulator, span, self.device)
 
         def start_before(day: int) -> State[th.Tensor]:
-            return differentiable.start(th.randint(span.start, day, (self.batch_size,), device=self.device))
+            return differentiable.start(th.randint(span.start, day, (n_accounts,), device=self.device))
 
         state = start_before(span.stop - horizon)
         while True:
-            state, update = self.rollout(differentiable, state, horizon)
+            state, update = self.rollout(differentiable, state, horizon, states)
             yield update
             # An account near the span's end starts over, on a day that varies where gradients are cut off.
             is_over = (state.day + horizon >= span.stop) | (state.account.wealth[:, 0] <= 0)
             state = start_before(span.start + horizon).where(is_over, carry_on(state, simulator.mandate.cash))
 
+    def _states_of(self, observation: Observation) -> th.Tensor:
+        return self.policy.encode(self.policy.features_extractor.prepare(observation))
+
     def rollout(
-        self, simulator: PortfolioSimulator[th.Tensor], state: State[th.Tensor], horizon: int
+        self, simulator: PortfolioSimulator[th.Tensor], state: State[th.Tensor], horizon: int, states: DayTable | None
     ) -> tuple[State[th.Tensor], Update]:
-        """Trade the accounts for ``horizon`` days. Returns where they end, and the loss of getting there."""
+        """
+        Trade the accounts for ``horizon`` days. Returns where they end, and the loss of getting there.
+
+        :param states: The policy's on each day, if they are fixed
+        """
         market = simulator.market
         days = state.day + th.arange(horizon, device=self.device)[:, None]  # days x accounts
         all_days = days.flatten()
-        observation = market.observe(all_days, simulator.settings.covariance)
-        observation["account"] = th.zeros(len(all_days), len(market.tickers) + 1, device=self.device)
-        actions, prior_actions = self.policy.actions_and_prior(observation)
+        learner_losses = {}
+        if states is None:
+            observation = observe_empty(simulator, all_days)
+            seen = self._states_of(observation)
+            learner_losses = self._learner_losses(observation, market.indicators, all_days)
+        else:
+            seen = states.on(all_days)
+        present = market.active[all_days, :, None].float()
+        actions, prior_actions = self.policy.actions_and_prior(seen, present)
 
         accounts = [state.account]
         for action in with_least_reserve(actions, simulator).unflatten(0, days.shape).double():
@@ -181,7 +198,6 @@ class Hindsight(MarketAlgorithm):
         learned_scores = (actions - prior_actions)[..., :-N_SHARED]
         objective = self.utility(outcome) - self.shrinkage * market.calendar.days_a_bar * learned_scores.square().mean()
 
-        learner_losses = self._learner_losses(observation, market.indicators, all_days)
         loss = elbo_loss(learner_losses, self.beta) - PERCENT * objective
         figures = learner_losses | {"excess_return": (outcome.returns - outcome.benchmark_returns).mean()}
         return state, Update(loss, len(all_days), figures)

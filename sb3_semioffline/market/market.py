@@ -129,6 +129,8 @@ class Market(Generic[Array]):
         """The same market as torch tensors, which share its memory on the CPU."""
         import torch as th
 
+        if isinstance(self.close, th.Tensor):
+            return self
         if str(device) not in self._on_device:
             with warnings.catch_warnings():  # torch has no read-only tensors, and says so
                 warnings.filterwarnings("ignore", "The given NumPy array is not writable")

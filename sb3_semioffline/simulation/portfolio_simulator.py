@@ -94,16 +94,18 @@ class PortfolioSimulator(Simulator[Array]):
         return PortfolioSimulator(self.market.to(device), self.mandate, self.settings, smooth=True)
 
     def observe(self: "PortfolioSimulator[np.ndarray]", state: State) -> dict[str, np.ndarray]:
-        cash, _, wealth, weights = state.steered
         observation = self.market.observe(state.day, self.settings.covariance)
+        observation["account"] = self.observe_account(state)
+        return observation
+
+    def observe_account(self: "PortfolioSimulator[np.ndarray]", state: State) -> np.ndarray:
+        cash, _, wealth, weights = state.steered
         *batch_shape, n_assets = weights.shape
         # Filling an array is twice as quick as joining two.
         shares_of_wealth = np.empty((*batch_shape, n_assets + 1), dtype=np.float32)
         shares_of_wealth[..., :-1] = weights
         shares_of_wealth[..., -1:] = cash / (wealth + TINY)
-        on_margin = self.broker.on_margin
-        observation["account"] = shares_of_wealth.clip(-WEIGHT_LIMIT, WEIGHT_LIMIT) if on_margin else shares_of_wealth
-        return observation
+        return shares_of_wealth.clip(-WEIGHT_LIMIT, WEIGHT_LIMIT) if self.broker.on_margin else shares_of_wealth
 
     @cached_property
     def shares_out(self) -> bool:
