@@ -23,9 +23,10 @@ setup: $(VENV)/.developing
 docs: setup
 	$(BIN)/python docs/build_api.py
 
-# The peers get an environment of their own; three of them pin libraries that they do not need.
+# The peers get an environment of their own; several of them pin libraries that they do not need.
 benchmark: .venv-benchmark/.installed
 	.venv-benchmark/bin/python benchmarks/speed.py
+	.venv-benchmark/bin/python benchmarks/races.py
 	.venv-benchmark/bin/python benchmarks/oracle.py
 
 $(VENV)/.installed: setup.cfg constraints.txt
@@ -37,6 +38,7 @@ $(VENV)/.developing: setup.cfg constraints.txt
 	touch $@ $(VENV)/.installed
 
 .venv-benchmark/.installed: setup.cfg constraints.txt
-	$(call INSTALL,.venv-benchmark,. sbx-rl matplotlib)
-	.venv-benchmark/bin/pip install -q --no-deps finrl flappy-bird-gymnasium gym-anytrading gym-trading-env cvxportfolio
+	$(call INSTALL,.venv-benchmark,. sbx-rl lightgbm vectorbt torch_geometric quantstats cvxpylayers mlflow-skinny)
+	.venv-benchmark/bin/pip install -q --no-deps finrl flappy-bird-gymnasium gym-anytrading gym-trading-env \
+		cvxportfolio rlportfolio deepdow
 	touch $@

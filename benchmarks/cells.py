@@ -1,12 +1,14 @@
-"""Results that are measured one cell at a time, and kept in a file, so that a long benchmark can stop and go on."""
+"""What the benchmarks share. A long one keeps each measured cell in a file, so that it can stop and go on."""
 
 import json
+import os
 import runpy
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -16,6 +18,16 @@ def scorer(path):
     if not Path(path).exists():
         sys.exit(f"skipped: this needs the scorer {path}")
     return SimpleNamespace(**runpy.run_path(str(path)))
+
+
+def on_one_core():
+    """So that a library's threads neither help nor hinder it. Call it before the work, and before JAX is loaded."""
+    import torch
+
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    torch.set_num_threads(1)
+    threadpool_limits(1)
 
 
 def stored(name):

@@ -1,7 +1,7 @@
 """
 This package beside its peers, in one run: make benchmark
 
-Each figure is the best of three one-second spells of wall time (longer for learners), after a warm-up.
+Each figure is the best of three one-second spells of CPU time on one core, after a warm-up.
 """
 
 import argparse
@@ -19,18 +19,17 @@ from tempfile import TemporaryDirectory
 import gymnasium as gym
 import numpy as np
 import pandas as pd
-import torch as th
+from cells import on_one_core
 from stable_baselines3 import SAC
 from stable_baselines3.common.buffers import DictReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 
 import sb3_semioffline as so
-from sb3_semioffline.zoo.config import make_config
-from sb3_semioffline.zoo.models import make_model
+from sb3_semioffline.common.agents import make_agent
+from sb3_semioffline.evaluation.track import Track
 
 ASSETS = 86
 PRICES = so.synthetic_prices("none", assets=ASSETS, seed=7)
-THREADS = th.get_num_threads()
 
 
 def rate(work, seconds=1.0):
@@ -38,8 +37,8 @@ def rate(work, seconds=1.0):
     work()
     best = 0.0
     for _ in range(3):
-        start, done = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < seconds:
+        start, done = time.process_time(), 0
+        while (elapsed := time.process_time() - start) < seconds:
             done += work()
         best = max(best, done / elapsed)
     return best
@@ -70,34 +69,86 @@ def batched(env, draw=None):
 
 def updates(model):
     """Updates a second, acting and replay included."""
-    steps = 4 * model.n_envs
+    steps = 200 * model.n_envs
 
     def work():
         model.learn(steps, reset_num_timesteps=False, log_interval=None)
-        return 4 * model.gradient_steps
+        return 200 * model.gradient_steps
 
     model.learn(112)
-    return rate(work, 1.5)
+    return rate(work)
 
 
 def learners():
+    """All have one hidden layer of 16, batches of 32, and four updates for each step of 16 envs."""
     import sbx
 
-    for n_envs, gradient_steps in ((16, 4), (1, 1)):
-        work = f"updates/s, {gradient_steps} for each step of {n_envs} env(s)"
-        for covariance in ("factors", "full"):
-            settings = {"data": PRICES, "covariance": covariance}
-            config = make_config(
-                "scmdp_sac", "Portfolio-v0", hyperparams={"n_envs": n_envs, "gradient_steps": gradient_steps}
-            )
-            yield work, f"ours, {covariance}", updates(make_model(config, settings, "cpu", None))
-            th.set_num_threads(THREADS)
-            for name, cls in (("SB3 SAC", SAC), ("SBX SAC", sbx.SAC)):
-                # SBX cannot flatten a Dict of matrices itself.
-                flat = {"env_kwargs": settings, "wrapper_class": gym.wrappers.FlattenObservation}
-                env = make_vec_env(partial(gym.make, "Portfolio-v0"), n_envs, **flat)
-                model = cls("MlpPolicy", env, batch_size=32, buffer_size=5000, gradient_steps=gradient_steps)
-                yield work, f"{name}, {covariance}", updates(model)
+    work = "SAC updates/s"
+    yield (
+        work,
+        "ours",
+        updates(so.SCMDPSAC("MultiInputPolicy", so.make_vec_env("Portfolio-v0", 16, data=PRICES), gradient_steps=4)),
+    )
+    for name, cls in (("SB3", SAC), ("SBX", sbx.SAC)):
+        flat = {"env_kwargs": {"data": PRICES}, "wrapper_class": gym.wrappers.FlattenObservation}  # SBX needs that
+        env = make_vec_env(partial(gym.make, "Portfolio-v0"), 16, **flat)
+        settings = {"batch_size": 32, "buffer_size": 5000, "gradient_steps": 4, "policy_kwargs": {"net_arch": [16]}}
+        yield work, name, updates(cls("MlpPolicy", env, **settings))
+
+
+def weights():
+    """New target weights every day, from a table to the wealth curve. The env is made beforehand."""
+    import vectorbt
+
+    for assets, years in ((86, 3), (500, 10)):
+        close = so.synthetic_prices("none", assets=assets, days=252 * (years + 2), seed=3)
+        table = pd.DataFrame(np.random.default_rng(0).dirichlet([5] * assets, len(close)), *close.axes).iloc[504:]
+        env = gym.make("Portfolio-v0", data=close, span="test", test_start=table.index[0], fill="same_close")
+        terms = {
+            "size_type": "targetpercent",
+            "group_by": True,
+            "cash_sharing": True,
+            "call_seq": "auto",
+            "fees": 0.001,
+        }
+        theirs = partial(vectorbt.Portfolio.from_orders, close.iloc[504:], table, **terms)
+        work = f"backtest days/s, {assets} assets x {years} years"
+        yield work, "ours", rate(lambda table=table, env=env: len(so.backtest(table, env).wealth))
+        yield work, "vectorbt", rate(lambda theirs=theirs: len(theirs().value()))
+
+
+def decisions():
+    """Long only with a cap of 2% an asset, a cap on volatility, and 10 bp a trade. Both simulate their trades too."""
+    import cvxportfolio as cvx
+
+    close = so.synthetic_prices("momentum", assets=500, days=900, seed=3)
+    days = close.index[-250:]
+    work = "decisions/s under limits, 500 assets"
+    mandate = {"data": close, "test_start": days[0], "max_weight": 0.02, "max_volatility": 0.2}
+    env = so.make_vec_env("Portfolio-v0", span="test", **mandate)
+    for cls in (so.Hindsight, so.SCMDPSAC):
+        model = cls("MultiInputPolicy", so.make_vec_env("Portfolio-v0", **mandate), seed=0).learn(200)
+
+        def follow(model=model):
+            return len(Track.follow(env.simulator, make_agent(model, env, env.env.days[-1]), env.env.days).days)
+
+        yield work, f"ours, {cls.__name__}", rate(follow)
+
+    # It is handed its forecasts and our own factors, so that only its decisions are timed.
+    returns = close.pct_change().shift(-1).fillna(0).assign(cash=0.0)
+    factors = env.simulator.market.factors[-1].astype(float) / [*[252**0.5] * 8, 252]
+    risk = cvx.FactorModelCovariance(
+        F=pd.DataFrame(factors[:, :-1].T, columns=close.columns), d=pd.Series(factors[:, -1], close.columns)
+    )
+    cost = cvx.TransactionCost(a=0.001, b=None)
+    forecast = cvx.ReturnsForecast(0.1 * close.pct_change().ewm(span=20).mean().fillna(0))
+    limits = [cvx.LongOnly(applies_to_cash=True), cvx.MaxWeights(0.02), risk <= 0.2**2 / 252]
+    data = cvx.UserProvidedMarketData(returns=returns, cash_key="cash", min_history=pd.Timedelta(0))
+    simulator = cvx.MarketSimulator(market_data=data, costs=[cost], cash_key="cash")
+    policy = cvx.SinglePeriodOptimization(forecast - cost, limits, include_cash_return=False)
+    started = time.process_time()
+    simulator.backtest(policy, start_time=days[0])
+    yield work, "cvxportfolio", len(days) / (time.process_time() - started)
 
 
 def replay():
@@ -166,9 +217,12 @@ def commands():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (portfolio, trading, flappy, replay, commands, learners)}
+    parts = {
+        part.__name__: part for part in (portfolio, trading, flappy, replay, weights, decisions, learners, commands)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    on_one_core()
     for part in parser.parse_args().parts or parts:
         for work, who, figure in parts[part]():
             print(f"{work:44} {who:30} {figure:12,.{0 if figure > 20 else 2}f}", flush=True)

@@ -42,7 +42,7 @@ def bars_file(bars, tmp_path_factory):
 @pytest.fixture(scope="session")
 def run(bars_file, tmp_path_factory):
     """A briefly trained run, trusted fully so that its weights depend on its inputs."""
-    hyperparams = {"learning_rate": 0.02, "validation": {"evidence": None, "n_evaluations": 1}}
+    hyperparams = {"learning_rate": 0.02, "n_envs": 16, "validation": {"evidence": None, "n_evaluations": 1}}
     settings = {"seed": 0, "n_timesteps": 400, "env_kwargs": {"data": bars_file}, "hyperparams": hyperparams}
     return sb3_semioffline.train("scmdp_sac", "Portfolio-v0", folder=tmp_path_factory.mktemp("logs"), **settings)
 

@@ -145,3 +145,18 @@ def test_trading_rewards_add_up_to_the_profit_less_the_risk(prices):
     assert np.exp(steps[-1][0][:2]) == pytest.approx(
         [price[env.state.day] / price[env.state.day - 60], 1 + rewards[0].sum()]
     )
+
+
+@pytest.mark.parametrize("settings", [{}, {"action": "continuous", "fill": "same_close", "risk_aversion": 3}])
+def test_one_stock_in_plain_numbers_steps_as_a_batch_does(settings, bars):
+    suspended = bars[bars["ticker"] == "A001"].assign(volume=lambda table: table["volume"] * (table.index % 7 > 0))
+    env = gym.make("Trading-v0", data=suspended, **settings).unwrapped
+    batch = make_vec_env("Trading-v0", seed=3, data=suspended, **settings)
+    np.testing.assert_array_equal(env.reset(seed=3)[0], batch.reset()[0])
+    env.action_space.seed(0)
+    for _ in range(200):
+        observation, reward, _, _, info = env.step(action := env.action_space.sample())
+        observations, rewards, _, _ = batch.step(np.array([action]))
+        np.testing.assert_allclose([*observation, reward], [*observations[0], rewards[0]], atol=1e-7)
+    assert env.state.account.shares.shape == env.settlement.cost.shape == info["credit"].shape == (1,)
+    assert env.state.account.wealth == pytest.approx(batch.state.account.wealth[0, 0], rel=1e-12)

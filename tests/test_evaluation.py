@@ -2,18 +2,20 @@ import json
 import re
 
 import empyrical
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import Fixed, follow_trend, held_out
 from scipy.stats import kurtosis, norm, skew
 
-from sb3_semioffline import UserError, backtest, backtest_runs, synthetic_prices
+from sb3_semioffline import Hindsight, UserError, backtest, backtest_runs, synthetic_prices
 from sb3_semioffline.evaluation.audit import check_decisions, check_fills
 from sb3_semioffline.evaluation.metrics import performance
 from sb3_semioffline.evaluation.statistics import compare, deflated_sharpe, measure_of
 from sb3_semioffline.evaluation.strategies import in_turn
 from sb3_semioffline.evaluation.track import Track
+from sb3_semioffline.market.lookahead import change_future
 from sb3_semioffline.simulation.objectives import Sharpe
 
 
@@ -139,7 +141,8 @@ def test_the_audit_catches_a_strategy_that_peeks(run):
         close = simulator.market.close
         return simulator, lambda state: 0.1 * (close[state.day + 1] / close[state.day]).clip(max=1.5)
 
-    assert [check.passed for check in check_decisions(make, run.prices, range(560, 690))] == [True, False] * 2
+    checks = check_decisions(make, run.prices, change_future(run.prices, 600), 600)
+    assert [check.passed for check in checks] == [True, False]
 
 
 def test_hostile_tickers_stay_text(tmp_path):
@@ -206,3 +209,12 @@ def test_results_are_dataframes_and_show_as_a_short_table(prices):
     lines = repr(result).splitlines()
     assert len(lines) < 20 and lines[-1] == result.sentence and any(line.startswith("benchmark ") for line in lines)
     assert "<table" in result._repr_html_() and result.sentence in result._repr_html_()
+
+
+def test_a_backtest_is_that_of_the_model_as_it_was(prices):
+    model = Hindsight("MultiInputPolicy", gym.make("Portfolio-v0", data=prices), 0.05, seed=0).learn(1)
+    env = held_out(prices, test_start=prices.index[400])
+    read_at_once, read_later = backtest(model, env, classical=False), backtest(model, env, classical=False)
+    expected = read_at_once.summary()
+    model.learn(2000)
+    assert read_later.summary() == expected != backtest(model, env, classical=False).summary()

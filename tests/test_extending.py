@@ -113,7 +113,7 @@ def test_an_installed_package_adds_an_algorithm_by_its_entry_point(tmp_path):
         "from sb3_semioffline.zoo.config import make_config; print(make_config('plugged', 'Nasdaq-v0').hyperparams)"
     )
     path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
-    assert b"'batch_size': 16" in subprocess.check_output(
+    assert b"'shrinkage': 0.0001" in subprocess.check_output(
         [sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": path}
     )
 

@@ -46,7 +46,7 @@ def test_a_gradient_that_is_not_finite_stops_it_before_the_weights_break(prices)
         def utility(self, outcome):
             return (-1 - outcome.returns).sqrt().mean()
 
-    model = Broken("MultiInputPolicy", make_vec_env("Portfolio-v0", data=prices), horizon=2)
+    model = Broken("MultiInputPolicy", make_vec_env("Portfolio-v0", data=prices), batch_size=16, horizon=2)
     with pytest.raises(UserError, match="diverged by step 32"):
         model.learn(100)
     assert np.isfinite(model.policy.parameters_to_vector()).all()

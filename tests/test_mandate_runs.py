@@ -99,7 +99,7 @@ def test_a_run_keeps_its_members_and_rates_when_their_files_are_gone(prices, tmp
     assert code == 0 and "momentum" in out and "buy_and_hold" not in out
     pd.testing.assert_frame_equal(backtest_runs(run, baselines="none").equity, before)
     assert before["benchmark"].iloc[-1] > 1.02e6
-    assert resume(run, 1024).result["steps"] == 1024
+    assert resume(run, 1920).result["steps"] == 1920
     assert "members.csv" in cli(*orders)[2]  # newer prices need the list again
 
 
@@ -152,7 +152,7 @@ def test_hindsight_feels_a_fixed_fee():
 
     def turnover(fee):
         env = make_vec_env("Portfolio-v0", data=prices, cash=25_000, commission=0, fixed_fee=fee, fill="same_close")
-        model = Hindsight("MultiInputPolicy", env, 0.03, horizon=16, seed=0).learn(10_000)
+        model = Hindsight("MultiInputPolicy", env, 0.03, batch_size=16, horizon=16, seed=0).learn(10_000)
         without_fee = held_out(prices, commission=0, fill="same_close")
         return backtest(model, without_fee, baselines="none").metrics["agent"]["turnover"]
 

@@ -114,7 +114,7 @@ def test_ctrl_c_saves_and_resume_finishes_on_schedule(cli, bars_file, tmp_path, 
         return on_step(self)
 
     monkeypatch.setattr(Supervisor, "_on_step", interrupt_once)
-    options = ["--data", bars_file, "-f", tmp_path, "-n", 320, "--hyperparams", "learning_rate:lin_1e-3"]
+    options = ["--data", bars_file, "-f", tmp_path, "-n", 320, "--hyperparams", "n_envs:16", "learning_rate:lin_1e-3"]
     code, _, err = cli("train", "--algo", "scmdp_sac", "--env", "Portfolio-v0", *options, "validation.n_evaluations:2")
     run = Run(tmp_path / "scmdp_sac" / "Portfolio-v0_1")
     assert code == 130 and "--resume" in err and (run.result["steps"], run.result["finished"]) == (160, False)

@@ -11,7 +11,17 @@ from stable_baselines3.common.buffers import DictReplayBuffer
 from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.sac.policies import Actor
 
-from sb3_semioffline import SCMDPSAC, UserError, backtest, backtest_runs, make_vec_env, synthetic_prices, train
+from sb3_semioffline import (
+    SCMDPSAC,
+    Hindsight,
+    UserError,
+    backtest,
+    backtest_runs,
+    make_vec_env,
+    start_from_prior,
+    synthetic_prices,
+    train,
+)
 from sb3_semioffline.common.expert import expert_picks
 from sb3_semioffline.common.inputs import covariance, make_inputs, sub_universe
 from sb3_semioffline.common.state_learners import StateLearners, kl_divergence, sample
@@ -99,9 +109,9 @@ def test_the_learners_are_alive():
 
 
 def test_both_forms_of_covariance_give_the_same_inputs(model):
-    obs = model.sample(8).inputs.observation
+    obs = model.replay_buffer.sample(8).observations
     full = {"indicators": obs["indicators"], "account": obs["account"], "covariance": covariance(obs)}
-    for ours, theirs in zip(make_inputs(obs)[1:], make_inputs(full)[1:], strict=True):
+    for ours, theirs in zip(make_inputs(obs)[1:-1], make_inputs(full)[1:-1], strict=True):
         assert th.allclose(ours, theirs, atol=1e-4)
     assets = th.tensor([4, 0, 3])
     assert th.allclose(covariance(sub_universe(obs, assets)), sub_universe(full, assets)["covariance"], atol=1e-6)
@@ -288,3 +298,30 @@ def test_the_code_in_the_manual_runs():
     for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
         exec(code.replace("16_000", "160"), names)
     assert isinstance(names["model"].policy.features_extractor, names["OneLayer"])
+
+
+def test_inputs_that_are_looked_up_are_those_that_are_worked_out(bars):
+    env = make_vec_env("Portfolio-v0", 4, 0, data=bars)
+    model = SCMDPSAC("MultiInputPolicy", env, learning_rate=0.02, seed=0)
+    start_from_prior(model)
+    model.learn(400)
+    th.manual_seed(0)
+    looked_up = model.sample(64)
+    model._input_table = None
+    th.manual_seed(0)
+    worked_out = model.sample(64)
+    for day in ("inputs", "next_inputs"):
+        th.testing.assert_close(*(model.policy.encode(getattr(batch, day)) for batch in (looked_up, worked_out)))
+    th.testing.assert_close(looked_up[2:], worked_out[2:])
+
+
+@pytest.mark.parametrize("cls", [SCMDPSAC, Hindsight])
+def test_a_backtest_acts_as_predict_does(cls, bars):
+    model = cls("MultiInputPolicy", make_vec_env("Portfolio-v0", 4, 0, data=bars), learning_rate=0.02, seed=0).learn(
+        400
+    )
+    track = backtest(model, make_vec_env("Portfolio-v0", data=bars, span="test"), baselines="none").agent
+    states = track.states(np.arange(len(track.days)))
+    actions, _ = model.predict(track.simulator.observe(states), deterministic=True)
+    assert actions[:, :-2].std() > 1e-3
+    np.testing.assert_allclose(track.targets, track.simulator.targets(states, actions), atol=1e-6)

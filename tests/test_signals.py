@@ -153,7 +153,7 @@ def test_files_of_features_work_from_the_command_line(cli, tmp_path):
     words += ["--data", prices, "--signals", figures, "--lag", "2D", "-params", "validation.evidence:null"]
     assert cli(*words)[0] == 0
     run = tmp_path / "hindsight" / "Portfolio-v0_1"
-    assert all(check.passed for check in audit_run(run)) and resume(run, 1500).config.env_kwargs["features"] == [
+    assert all(check.passed for check in audit_run(run)) and resume(run, 2500).config.env_kwargs["features"] == [
         "score"
     ]
 

@@ -41,7 +41,9 @@ def test_an_edge_in_another_market_is_learned(tmp_path, algo):
     run = learn(tmp_path, [own, other], algo)
     unseen = market("momentum", 20, 2, "unseen", days=1200)
     assert run.data["tickers"] == list(own) and gain(run, unseen) > 1
-    assert gain(learn(tmp_path, own, algo, hyperparams=QUICK), unseen) < 0.5
+    # Alone, it can fit noise that happens to be a trend, so the median of three such markets is the control.
+    alone = [learn(tmp_path, market("none", 4, seed, "own"), algo) for seed in range(3)]
+    assert np.median([gain(one, unseen) for one in alone]) < 0.5
 
 
 def test_no_market_shows_the_test_span(tmp_path):
@@ -81,7 +83,7 @@ def test_several_markets_from_the_command_line(cli, tmp_path):
             return True
 
     resume(run, 512, callback=Sizes())
-    assert sizes[0] == [240, 240]
+    assert sorted(sizes[0]) == [224, 256]  # 15 turns of 32 envs
 
 
 @pytest.mark.parametrize(
@@ -157,7 +159,7 @@ def test_a_run_outlives_the_one_that_it_started_from(tmp_path, teacher):
     source = shutil.copytree(teacher.path, tmp_path / "source")
     run = learn(tmp_path, market("none", 5, 3, "n"), steps=512, init=source)
     shutil.rmtree(source)
-    assert resume(run, 1024).result["steps"] == 1024 and all(check.passed for check in audit_run(run))
+    assert resume(run, 1920).result["steps"] == 1920 and all(check.passed for check in audit_run(run))
 
 
 @pytest.mark.parametrize("depth", [1, 3, 5])

@@ -95,7 +95,7 @@ def test_the_luck_of_the_best_checkpoint():
 
 def test_the_best_checkpoint_is_kept_and_shrunk_by_its_evidence(tmp_path):
     prices = synthetic_prices(assets=20, days=1200, strength=0.2)
-    run = train("hindsight", "Portfolio-v0", seed=0, n_timesteps=5120, folder=tmp_path, env_kwargs={"data": prices})
+    run = train("hindsight", "Portfolio-v0", seed=0, n_timesteps=9600, folder=tmp_path, env_kwargs={"data": prices})
     best, log = run.result["validation"], run.log().dropna(subset="validation/score")
     assert len(log) == 10 and best["step"] == log.set_index("time/total_timesteps")["validation/score"].idxmax()
     assert 0 < best["luck"] < 1.54 and best["trust"] == pytest.approx(1 - (0.5 / (best["t"] - best["luck"])) ** 2)

@@ -1,8 +1,11 @@
 # One config serves every market. Settings that are not named keep the defaults of SCMDPSAC.
 Portfolio-v0: &portfolio
-  n_timesteps: 16000
-  n_envs: 16
+  n_timesteps: 12800
+  n_envs: 32
   gradient_steps: 4
+  learning_rate: 3e-3
+  ns_learning_rate: 3e-3
+  stnr_learning_rate: 3e-3
   # The paper as written. It gives no sizes or rates; docs/algorithms.md says where each of these comes from.
   paper:
     policy: PaperPolicy

@@ -68,24 +68,43 @@ def as_weights(given: object, simulator: Simulator, when: pd.Timestamp) -> np.nd
     if isinstance(given, dict):
         given = pd.Series(given, dtype=float)
     if isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex):
-        places = {ticker_key(ticker): place for place, ticker in enumerate(tickers)} | {"cash": len(tickers)}
-        labels = [ticker_key(str(label)) for label in given.index]
-        unknown = [label for label, key in zip(given.index, labels, strict=True) if key not in places]
-        if unknown or len(set(labels)) < len(labels):
-            raise UserError(
-                f"the weights of {stamp(when)} must name each asset at most once, among {listing(tickers)}; "
-                f"they name {listing(unknown or given.index)}"
-            )
         weights = np.zeros(len(tickers) + 1)
-        for label, key, weight in zip(given.index, labels, given.to_numpy(np.float64), strict=True):
-            # CASH in capitals can be a ticker.
-            weights[tickers.index(label) if label in tickers else places[key]] = weight
+        weights[_places_of(given.index, tickers, when)] = given.to_numpy(np.float64)
     else:
         weights = np.asarray(given, dtype=np.float64)
 
     if fault := _fault_of(weights, tickers, simulator.mandate.on_margin):
         raise UserError(f"the weights of {stamp(when)} {fault}")
     return weights[: len(tickers)]
+
+
+def as_weight_rows(table: pd.DataFrame, simulator: Simulator) -> np.ndarray:
+    """``as_weights`` for each row of a table by date."""
+    tickers = simulator.market.tickers
+    is_labelled = not isinstance(table.columns, pd.RangeIndex)
+    if not is_labelled:  # its length has to fit
+        as_weights(table.iloc[0], simulator, table.index[0])
+    rows = np.zeros((len(table), len(tickers) + 1))
+    rows[:, _places_of(table.columns, tickers, table.index[0]) if is_labelled else range(table.shape[1])] = table
+    # Only a row that is not plainly right is looked at closely.
+    is_plain = (rows.min(1) >= 0) & (rows.sum(1) <= 1 + SUM_TOLERANCE) & (rows[:, -1] == 0)
+    for row in np.flatnonzero(~is_plain):
+        as_weights(rows[row], simulator, table.index[row])
+    return np.ascontiguousarray(rows[:, :-1])
+
+
+def _places_of(labels: pd.Index, tickers: list[str], when: pd.Timestamp) -> list[int]:
+    """Where each label is among the tickers; cash comes after them."""
+    exact = {ticker: place for place, ticker in enumerate(tickers)}  # CASH in capitals can be a ticker
+    places = {ticker_key(ticker): place for ticker, place in exact.items()} | {"cash": len(tickers)}
+    keys = [ticker_key(str(label)) for label in labels]
+    unknown = [label for label, key in zip(labels, keys, strict=True) if key not in places]
+    if unknown or len(set(keys)) < len(keys):
+        raise UserError(
+            f"the weights of {stamp(when)} must name each asset at most once, among {listing(tickers)}; "
+            f"they name {listing(unknown or labels)}"
+        )
+    return [exact.get(label, places[key]) for label, key in zip(labels, keys, strict=True)]
 
 
 def _fault_of(weights: np.ndarray, tickers: list[str], on_margin: bool) -> str | None:

@@ -11,12 +11,13 @@ from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
 
 ROWS_AT_ONCE = 20_000  # asset-days; more would not fit the processor's cache
 FULL_COVARIANCE_COST = 10  # it is made of a year of returns for each day
+MOST_DAYS_AT_ONCE = 512
 MOST_BYTES = 2**29
 
 
 def days_at_once(simulator: PortfolioSimulator) -> int:
     cost = 1 if simulator.settings.covariance == "factors" else FULL_COVARIANCE_COST
-    return max(ROWS_AT_ONCE // (cost * len(simulator.market.tickers)), 1)
+    return min(max(ROWS_AT_ONCE // (cost * len(simulator.market.tickers)), 1), MOST_DAYS_AT_ONCE)
 
 
 def observe_empty(simulator: PortfolioSimulator[Array], days: th.Tensor) -> Observation:

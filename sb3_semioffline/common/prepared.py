@@ -45,19 +45,17 @@ class PreparedPolicy:
         return self._act(seen, present).reshape(*np.shape(state.day), -1)
 
     def _coming_days(self, day: np.ndarray) -> np.ndarray:
-        """For one account, its next decisions. Those of a batch need not fall together, so it gets every day."""
         count = max(days_at_once(self.simulator) // np.size(day), 1)
-        if np.ndim(day) or self.simulator.schedule.is_every_bar:
-            days = np.unique(np.add.outer(day, np.arange(count)))
-            return days[days < len(self._rows)]
-        decisions = [day]
-        while len(decisions) < count and (later := self.simulator.schedule.next_day(decisions[-1])) < len(self._rows):
-            decisions.append(later)
-        return np.array(decisions)
+        if np.ndim(day):
+            return np.unique(np.add.outer(day, np.arange(count)).clip(max=len(self._rows) - 1))
+        # Float32 rounds by a row's place in its batch. With fixed blocks, orders equal the backtest's to the last bit.
+        return day - day % count + np.arange(count)
 
     def _prepare(self, days: np.ndarray) -> None:
+        is_known = days < len(self._rows)  # the last day stands in for any beyond it
         self._rows[:] = -1
-        self._rows[days] = np.arange(len(days))
+        self._rows[days[is_known]] = np.flatnonzero(is_known)
+        days = days.clip(max=len(self._rows) - 1)
         inputs = self.policy.features_extractor.prepare(
             observe_empty(self.simulator, th.as_tensor(days, device=self.policy.device))
         )

@@ -1,6 +1,7 @@
 """A simulator as a gymnasium env and as a batched VecEnv."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import gymnasium as gym
@@ -21,6 +22,7 @@ from sb3_semioffline.market.spec import MarketSpec
 from sb3_semioffline.settings import Count, checked
 from sb3_semioffline.simulation.account import Settlement
 from sb3_semioffline.simulation.mandate import Mandate
+from sb3_semioffline.simulation.one_stock import OneStockSimulator, widened_account, widened_settlement
 from sb3_semioffline.simulation.simulator import Observation, Simulator, State
 
 TRAINING_EPISODE = 250
@@ -50,8 +52,8 @@ class MarketEnv(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": chart.FPS}  # noqa: RUF012
     simulator_class: ClassVar[type[Simulator]]
     default_universe: ClassVar[str]
-    state: State
-    settlement: Settlement
+    _state: State
+    _settlement: Settlement
 
     @checked
     def __init__(
@@ -82,6 +84,7 @@ class MarketEnv(gym.Env):
     def _set_up(self, spec: MarketSpec, simulator: Simulator, spans: Spans, span: Span) -> None:
         self.market_spec = spec
         self.simulator = simulator
+        self._stepper = OneStockSimulator.like(simulator) or simulator
         self.spans = spans
         self._span = span
         if len(self.days) < 2:
@@ -92,6 +95,24 @@ class MarketEnv(gym.Env):
         self.observation_space = self.simulator.observation_space
         self.action_space = self.simulator.action_space
         self._wealth_so_far: list[float] = []
+
+    @property
+    def state(self) -> State:
+        """The account now."""
+        return replace(self._state, account=widened_account(self._state.account))
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._state = state
+
+    @property
+    def settlement(self) -> Settlement:
+        """The last step's fills."""
+        return widened_settlement(self._settlement)
+
+    @settlement.setter
+    def settlement(self, settlement: Settlement) -> None:
+        self._settlement = settlement
 
     @classmethod
     def setting_names(cls) -> list[str]:
@@ -156,24 +177,24 @@ class MarketEnv(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
         super().reset(seed=seed)
-        self.state = self.simulator.start(self.draw_start(self.np_random))
+        self._state = self._stepper.start(self.draw_start(self.np_random))
         self._over = False
         self._wealth_so_far = [self.simulator.mandate.cash]
-        return self.simulator.observe(self.state), {}
+        return self._stepper.observe(self._state), {}
 
     def step(self, action: ArrayLike) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if self._over:
             raise gym.error.ResetNeeded("the episode is over; call reset()")
-        before = self.state
-        self.state, settlement = self.simulator.step(before, self.checked_action(action))
-        self.settlement = settlement
-        reward = float(self.simulator.reward(before, self.state))
+        before = self._state
+        self._state, settlement = self._stepper.step(before, self.checked_action(action))
+        self._settlement = settlement
+        reward = float(self._stepper.reward(before, self._state))
         is_wiped_out = not settlement.account.wealth > 0
-        self._over = is_wiped_out or bool(self.is_over(self.state))
+        self._over = is_wiped_out or bool(self.is_over(self._state))
         if self.render_mode:
             self._wealth_so_far.append(float(settlement.account.wealth))
-        info = {"day": before.day, "credit": settlement.credit}
-        return self.simulator.observe(self.state), reward, is_wiped_out, self._over and not is_wiped_out, info
+        info = {"day": before.day, "credit": np.array(settlement.credit, copy=None, ndmin=1)}
+        return self._stepper.observe(self._state), reward, is_wiped_out, self._over and not is_wiped_out, info
 
     def checked_action(self, given: ArrayLike, batch_shape: tuple[int, ...] = ()) -> np.ndarray:
         """The action as the simulator takes it: of the right shape, finite, and within the space."""

@@ -9,7 +9,7 @@ import pandas as pd
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.data.times import stamp
 from sb3_semioffline.evaluation.track import Track
-from sb3_semioffline.market.lookahead import change_future, leaking_features
+from sb3_semioffline.market.lookahead import leaking_features
 from sb3_semioffline.market.market import Market
 from sb3_semioffline.simulation.simulator import Simulator, Strategy
 
@@ -35,30 +35,29 @@ def known_by(market: Market, day: int) -> dict[str, np.ndarray]:
     return known | {"factors": market.factors[: market.month[day] + 1]}
 
 
-def check_decisions(make: Callable[[Prices], tuple[Simulator, Strategy]], prices: Prices, days: range) -> list[Check]:
+def check_decisions(
+    make: Callable[[Prices], tuple[Simulator, Strategy]], prices: Prices, other_prices: Prices, day: int
+) -> list[Check]:
     """
-    Rebuild everything from prices that differ after some day, and compare all that is known by then.
+    Rebuild everything from prices that differ after a day, and compare all that is known by then.
 
     :param make: Builds the simulator and the agent on given prices
     """
     simulator, strategy = make(prices)
-    checks = []
-    for day in (days[len(days) // 3], days[2 * len(days) // 3]):
-        other_simulator, other_strategy = make(change_future(prices, day))
-        inputs = known_by(simulator.market, day)
-        other_inputs = known_by(other_simulator.market, day)
-        same_inputs = all(np.array_equal(inputs[name], other_inputs[name]) for name in inputs)
+    other_simulator, other_strategy = make(other_prices)
+    inputs = known_by(simulator.market, day)
+    other_inputs = known_by(other_simulator.market, day)
+    same_inputs = all(np.array_equal(inputs[name], other_inputs[name]) for name in inputs)
 
-        lead_in = range(max(day - LEAD_IN, 0), day + 1)
-        targets = Track.follow(simulator, strategy, lead_in).targets
-        other_targets = Track.follow(other_simulator, other_strategy, lead_in).targets
+    lead_in = range(max(day - LEAD_IN, 0), day + 1)
+    targets = Track.follow(simulator, strategy, lead_in).targets
+    other_targets = Track.follow(other_simulator, other_strategy, lead_in).targets
 
-        change = f"changing prices after {stamp(prices.dates[day])}"
-        checks.append(Check(same_inputs, f"{change} changes no input up to that day"))
-        checks.append(
-            Check(np.array_equal(targets, other_targets), f"{change} changes no target weight up to that day")
-        )
-    return checks
+    change = f"changing prices after {stamp(prices.dates[day])}"
+    return [
+        Check(same_inputs, f"{change} changes no input up to that day"),
+        Check(np.array_equal(targets, other_targets), f"{change} changes no target weight up to that day"),
+    ]
 
 
 def check_features(prices: Prices) -> list[Check]:

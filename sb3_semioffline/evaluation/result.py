@@ -1,14 +1,15 @@
 """A finished backtest: its tables, its verdict and its files."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 from sb3_semioffline.data.times import describe_length, stamp
 from sb3_semioffline.evaluation.attribution import Attribution
@@ -16,15 +17,11 @@ from sb3_semioffline.evaluation.display import as_html, format_figures
 from sb3_semioffline.evaluation.metrics import Figures
 from sb3_semioffline.evaluation.statistics import Comparison
 from sb3_semioffline.evaluation.track import WINDOW_DAYS, Track
-from sb3_semioffline.evaluation.verdict import Evidence, Verdict
+from sb3_semioffline.evaluation.trial import Trial, figure_table
+from sb3_semioffline.evaluation.verdict import Evidence
 from sb3_semioffline.files import refuse_overwrite, to_csv, write_text
 
-FILES = ("weights.csv", "targets.csv", "equity.csv", "trades.csv", "metrics.json", "report.html")
-
-
-def figure_table(figures: dict[str, Figures]) -> pd.DataFrame:
-    """A row for each figure, and a column for each portfolio; NaN where the returns do not define one."""
-    return pd.DataFrame(figures, dtype=float)
+MOMENT = 2.0  # seconds
 
 
 def figure_mapping(table: pd.DataFrame) -> dict[str, Figures]:
@@ -44,33 +41,25 @@ def describe_span(track: Track, in_sample: np.ndarray) -> str:
     return f"{stamp(dates[0])} to {stamp(dates[-1])}, {sample}; {track.simulator.terms}"
 
 
-@dataclass(eq=False, repr=False)
-class Backtest:
+class Backtest(Trial):
     """
     What ``backtest`` and ``backtest_runs`` return. It prints, and shows in a notebook, as a short table.
 
-    :param tracks: The ``agent``, its ``benchmark`` and the baselines, all through the same account
-    :param assessment: The verdict with its evidence
-    :param windows: The agent's and equal weight's figures under the paper's protocol; empty on a short span
-    :param members: The figures of each member of an ensemble on its own
-    :param warnings: What the reader should know of the agent, its holdings and the prices
-    :param inputs: The files that the prices came from, which ``save`` will not write over
-    :param curves: Learning curves by run, and ``commands`` to reproduce the result, for the report
+    Baselines and statistics are worked out when they are first read.
+
+    :ivar inputs: The files that the prices came from, which ``save`` will not write over
+    :ivar curves: Learning curves by run, and ``commands`` to reproduce the result, for the report
     """
 
-    tracks: dict[str, Track]
-    assessment: Verdict
-    windows: pd.DataFrame
-    members: pd.DataFrame
-    warnings: list[str]
-    title: str = "Backtest"
-    inputs: list[Path] = field(default_factory=list)
-    curves: dict[str, pd.DataFrame] = field(default_factory=dict)
-    commands: list[str] = field(default_factory=list)
+    title = "Backtest"
+    inputs: Sequence[Path] = ()
+    curves: Mapping[str, pd.DataFrame] = MappingProxyType({})
+    commands: Sequence[str] = ()
 
     @property
-    def agent(self) -> Track:
-        return self.tracks["agent"]
+    def wealth(self) -> pd.Series:
+        """The agent's at each close."""
+        return pd.Series(self.agent.wealth, self.agent.dates, name="agent")
 
     @property
     def weights(self) -> pd.DataFrame:
@@ -98,12 +87,6 @@ class Backtest:
         return figure_table({name: track.figures(self.assessment.risk_free) for name, track in self.tracks.items()})
 
     @property
-    def lacks_index(self) -> bool:
-        """Whether the prices have no index. Its columns then repeat equal weight's, and no table shows them."""
-        index = self.tracks.get("index")
-        return index is not None and index.simulator.market is self.agent.simulator.market
-
-    @property
     def _shown_metrics(self) -> pd.DataFrame:
         return self.metrics.drop(columns="index") if self.lacks_index else self.metrics
 
@@ -115,7 +98,7 @@ class Backtest:
     @cached_property
     def attribution(self) -> pd.DataFrame:
         """By asset: the total return over the benchmark's, as ``timing``, ``selection``, ``costs`` and ``total``."""
-        return Attribution(self.agent, self.tracks["benchmark"]).by_asset()
+        return Attribution(self.agent, self.track("benchmark")).by_asset()
 
     @property
     def verdict(self) -> str:
@@ -208,15 +191,28 @@ class Backtest:
             "members": figure_mapping(self.members),
         }
 
-    def save(self, folder: str | Path) -> None:
-        """Write the weights, targets, equity and trades as CSV, ``metrics.json`` and ``report.html``."""
-        refuse_overwrite([Path(folder, name) for name in FILES], self.inputs)
-        by_date = {"weights.csv": self.weights, "targets.csv": self.targets, "equity.csv": self.equity}
-        for name, table in by_date.items():
-            write_text(Path(folder, name), to_csv(table.reset_index(names="date")))
-        write_text(Path(folder, "trades.csv"), to_csv(self.trades))
-        write_text(Path(folder, "metrics.json"), json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
-        write_text(Path(folder, "report.html"), self._report())
+    def save(self, folder: str | Path, progress_bar: bool = False) -> None:
+        """
+        Write the weights, targets, equity and trades as CSV, ``metrics.json`` and ``report.html``.
+
+        :param progress_bar: Show one, if the baselines and the files take more than a moment
+        """
+        contents = {
+            "weights.csv": lambda: to_csv(self.weights.reset_index(names="date")),
+            "targets.csv": lambda: to_csv(self.targets.reset_index(names="date")),
+            "equity.csv": lambda: to_csv(self.equity.reset_index(names="date")),
+            "trades.csv": lambda: to_csv(self.trades),
+            "metrics.json": lambda: json.dumps(self.summary(), indent=2, allow_nan=False) + "\n",
+            "report.html": self._report,
+        }
+        refuse_overwrite([Path(folder, name) for name in contents], self.inputs)
+        steps = tqdm([*self.names, *contents], unit="step", leave=False, delay=MOMENT, disable=not progress_bar)
+        for name in steps:
+            steps.set_postfix_str(name, refresh=False)
+            if name in contents:
+                write_text(Path(folder, name), contents[name]())
+            else:
+                self.track(name)
 
     def _report(self) -> str:
         from sb3_semioffline.evaluation.report.page import Page  # plotly takes a while to import

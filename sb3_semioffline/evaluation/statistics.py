@@ -1,7 +1,9 @@
 """Whether a difference from the benchmark is more than luck."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -92,13 +94,19 @@ def compare(
 
     intervals: list[tuple[float, float] | None] = [None] * len(measures)
     if len(agent) >= MIN_DAYS:
-        from arch.bootstrap import CircularBlockBootstrap
-
-        block_days = round(len(agent) ** (1 / 3))  # the usual rule for estimating a variance
-        resampled = CircularBlockBootstrap(block_days, agent, benchmark, cash, seed=0).apply(differences, RESAMPLES)
+        resampled = [differences(agent[days], benchmark[days], cash[days]) for days in _circular_blocks(len(agent))]
         intervals = [(float(low), float(high)) for low, high in np.quantile(resampled, INTERVAL, axis=0).T]
     found = zip(differences(agent, benchmark, cash), intervals, measures, strict=True)
     return [Comparison(float(difference), interval, measure.material) for difference, interval, measure in found]
+
+
+def _circular_blocks(n_days: int) -> Iterator[np.ndarray]:
+    """Each resample's days. They are those of arch's bootstrap, whose import would take a quarter of a backtest."""
+    block_days = round(n_days ** (1 / 3))  # the usual rule for estimating a variance
+    rng = np.random.default_rng(0)
+    for _ in range(RESAMPLES):
+        starts = rng.integers(n_days, size=(math.ceil(n_days / block_days), 1))
+        yield (starts + np.arange(block_days)).ravel()[:n_days] % n_days
 
 
 def deflated_sharpe(returns: np.ndarray, trials: int) -> float | None:
@@ -109,11 +117,17 @@ def deflated_sharpe(returns: np.ndarray, trials: int) -> float | None:
     """
     if len(returns) < MIN_DAYS or returns.std() < FLAT:
         return None
-    from skfolio.measures import expected_max_sharpe_ratio, probabilistic_sharpe_ratio
-
-    luck = expected_max_sharpe_ratio(n_trials=trials, trial_sharpe_ratio_std=(len(returns) - 1) ** -0.5)
-    probability = float(probabilistic_sharpe_ratio(returns, benchmark_sharpe_ratio=luck))
-    return probability if np.isfinite(probability) else None
+    # Bailey and Lopez de Prado's formulas. The best of so many normal draws is expected to reach this.
+    normal = NormalDist()
+    luck = 0.0
+    if trials > 1:
+        quantiles = [normal.inv_cdf(1 - 1 / count) for count in (trials, trials * math.e)]
+        luck = float(np.average(quantiles, weights=[1 - np.euler_gamma, np.euler_gamma]))
+    ratio = returns.mean() / returns.std(ddof=1)
+    standardised = (returns - returns.mean()) / returns.std()
+    # Skew and fat tails widen the ratio's standard error.
+    variance = 1 - (standardised**3).mean() * ratio + ((standardised**4).mean() - 1) / 4 * ratio**2
+    return normal.cdf((ratio * (len(returns) - 1) ** 0.5 - luck) / variance**0.5) if variance > 0 else None
 
 
 def deflated_excess_sharpe(agent: np.ndarray, benchmark: np.ndarray, days_a_year: float, trials: int) -> float | None:

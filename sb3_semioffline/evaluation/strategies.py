@@ -1,19 +1,22 @@
 """Strategies made of other strategies, or of weights that were worked out elsewhere."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from sb3_semioffline.common.agents import as_weights
+from sb3_semioffline.common.agents import as_weight_rows
 from sb3_semioffline.data.times import stamp
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.simulation.passive import has_filled
+from sb3_semioffline.simulation.passive import Fills
 from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
 
 def mean_of(members: Sequence[Strategy]) -> Strategy:
     """The mean of the members' targets."""
+    if len(members) == 1:
+        return members[0]
 
     def strategy(state: State) -> np.ndarray:
         first, *others = (member(state) for member in members)
@@ -51,16 +54,17 @@ class WeightTable:
         decided = dates.searchsorted(table.index)
         if not len(table) or decided[0] > days[-1]:
             raise UserError(f"the table has no weights up to {stamp(dates[days[-1]])}, where the span ends")
-        self.decided = decided
-        self.weights = [as_weights(row, simulator, date) for date, row in table.iterrows()]
+        self.decided = decided.tolist()
+        self.weights = as_weight_rows(table, simulator)
+        self._fills = Fills(simulator)
 
     def __call__(self, state: State) -> np.ndarray:
-        if np.ndim(state.day):
+        if isinstance(state.day, np.ndarray) and state.day.ndim:
             return np.stack([self(state.rows(row)) for row in range(len(state.day))])
-        latest = int(self.decided.searchsorted(state.day, side="right")) - 1
+        latest = bisect_right(self.decided, state.day) - 1
         # A row from before the episode is traded on its first day.
         decided = max(self.decided[latest], int(state.first_day))
-        if latest < 0 or has_filled(self.simulator, state, decided):
+        if latest < 0 or self._fills.are_done(state, decided):
             return state.steered.weights
         return self.weights[latest]
 
@@ -69,7 +73,10 @@ def _indexed_by_date(table: pd.DataFrame, is_intraday: bool) -> pd.DataFrame:
     if "date" in table.columns:
         table = table.set_index("date")
     try:
-        dates = pd.to_datetime(table.index.astype(str), format="ISO8601").tz_localize(None)
+        dates = table.index
+        if not isinstance(dates, pd.DatetimeIndex):
+            dates = pd.to_datetime(dates.astype(str), format="ISO8601")
+        dates = dates.tz_localize(None)
         dates = dates if is_intraday else dates.normalize()
         table = table.astype(float)
     except (ValueError, TypeError) as error:

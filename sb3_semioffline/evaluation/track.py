@@ -24,7 +24,7 @@ SHARE_DECIMALS = 8  # converting adjusted shares back leaves 99.99999999999 for 
 
 def stack_accounts(accounts: Iterable[Account]) -> Account:
     """Accounts on successive days, as arrays with a row a day."""
-    return Account(*map(np.stack, zip(*accounts, strict=True)))
+    return Account(*map(np.array, zip(*accounts, strict=True)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,11 +64,11 @@ class Track:
             days,
             account,
             steered=account if first.fractional is None else stack_accounts(state.steered for state in states),
-            targets=np.stack([*(decision.targets for decision in decisions), last_targets]),
-            orders=np.stack([decision.orders for decision in decisions]),
-            traded=np.stack([decision.settlement.traded for decision in decisions]),
-            price=np.stack([decision.settlement.price for decision in decisions]),
-            cost=np.stack([decision.settlement.cost for decision in decisions]),
+            targets=np.array([*(decision.targets for decision in decisions), last_targets]),
+            orders=np.array([decision.orders for decision in decisions]),
+            traded=np.array([decision.settlement.traded for decision in decisions]),
+            price=np.array([decision.settlement.price for decision in decisions]),
+            cost=np.array([decision.settlement.cost for decision in decisions]),
             financing=np.array([decision.settlement.financing for decision in decisions]),
         )
 

@@ -2,7 +2,8 @@
 Arithmetic that reads the same for NumPy and torch, and for one account or a batch.
 
 The last axis is the assets. An amount for a whole account, such as its cash, keeps that axis at length 1 in
-a batch. For a single account it is a scalar, whose arithmetic is ten times quicker than a small array's.
+a batch. For a single account it is a scalar, whose arithmetic is ten times quicker than a small array's. With
+a single asset too, that axis can be left out altogether, so that everything is a scalar.
 """
 
 from functools import cache
@@ -44,8 +45,17 @@ def at_most_one(values: Array) -> Array:
     return np.minimum(values, 1.0) if isinstance(values, np.ndarray) else values.clamp(max=1)
 
 
+def smaller(values: Array, others: Array) -> Array:
+    """``min(values, others)``."""
+    if isinstance(values, float):
+        return others if others < values else values
+    return namespace(values).minimum(values, others)
+
+
 def total(values: Array) -> Array:
     """The sum over assets."""
+    if isinstance(values, float):
+        return values
     if not isinstance(values, np.ndarray):
         return values.sum(-1, keepdim=values.ndim > 1)
     sums = values.dot(_ones(values.shape[-1]))  # three times the speed of `sum` on rows this short
@@ -54,6 +64,8 @@ def total(values: Array) -> Array:
 
 def worth(shares: Array, prices: Array) -> Array:
     """What the shares come to at these prices."""
+    if isinstance(shares, float):
+        return shares * prices
     if shares.ndim == 1:
         return shares.dot(prices)
     return np.vecdot(shares, prices)[..., None] if isinstance(shares, np.ndarray) else total(shares * prices)

@@ -36,6 +36,10 @@ class Bars:
     volume: pd.DataFrame | None
     calendar: Calendar = field(default_factory=Calendar)
 
+    def of(self, assets: slice) -> "Bars":
+        close, high, low = (table.iloc[:, assets] for table in (self.close, self.high, self.low))
+        return Bars(close, high, low, None if self.volume is None else self.volume.iloc[:, assets], self.calendar)
+
     def window(self, days: int) -> int:
         return self.calendar.window(days)
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Covariance = Literal["factors", "full"]
 
 SATURDAY = 5
+CELLS_AT_ONCE = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,14 +165,19 @@ def stack_inputs(
     """Days x assets x inputs: the indicators, the features, and a last column that is 1 for an active asset."""
     stacked = np.ones((*active.shape, len(indicators) + len(features) + 1), dtype=np.float32)
 
-    def put(column: int, table: pd.DataFrame) -> None:
-        stacked[..., column] = np.nan_to_num(table.to_numpy(np.float32)).clip(-INDICATOR_LIMIT, INDICATOR_LIMIT)
+    features = [standardise(feature, bars.calendar) for feature in features]
+    features = features if clip_features else [squash(feature) for feature in features]
 
-    for column, name in enumerate(indicators):
-        put(column, INDICATORS[name](bars))
-    for column, feature in enumerate(features, start=len(indicators)):
-        standardised = standardise(feature, bars.calendar)
-        put(column, standardised if clip_features else squash(standardised))
+    # An asset's indicators depend on no other's. A few assets at a time fit the processor's cache.
+    n_days, n_assets = active.shape
+    width = max(CELLS_AT_ONCE // n_days, 1)
+    for assets in (slice(first, first + width) for first in range(0, n_assets, width)):
+        some = bars.of(assets)
+        tables = [*(INDICATORS[name](some) for name in indicators), *(feature.iloc[:, assets] for feature in features)]
+        if tables:
+            values = np.array([table.to_numpy().T for table in tables], dtype=np.float32)
+            values = np.nan_to_num(values, copy=False).clip(-INDICATOR_LIMIT, INDICATOR_LIMIT)
+            stacked[:, assets, :-1] = values.T
     stacked[~active] = 0
     return stacked
 

@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from sb3_semioffline.market.arrays import TINY, Array, at_most_one, namespace, positive, total, worth
+from sb3_semioffline.market.arrays import TINY, Array, at_most_one, positive, smaller, total, worth
 from sb3_semioffline.simulation.lots import round_down, round_to_lots
 
 
@@ -55,6 +55,7 @@ class Quotes(NamedTuple, Generic[Array]):
     :param other_costs: From the shares traded, what each asset's trade costs beyond a share of its value
     :param most_shares: The most of each asset that can be traded
     :param on_margin: Whether shares and money can be borrowed
+    :param is_as_planned: Whether the orders were made affordable at these very quotes, so that they fill whole
     """
 
     price: Array
@@ -67,6 +68,7 @@ class Quotes(NamedTuple, Generic[Array]):
     most_shares: Array | None = None
     rates: Rates[Array] | None = None
     on_margin: bool = False
+    is_as_planned: bool = False
 
 
 class Settlement(NamedTuple, Generic[Array]):
@@ -116,7 +118,7 @@ def affordable(
     """
     purchases = positive(orders)
     wanted_sales = purchases - orders
-    sales = namespace(orders).minimum(wanted_sales, account.shares)
+    sales = smaller(wanted_sales, account.shares)
     cash_after_sales = account.cash + worth(sales, price) * (1 - cost_rate)
     if other_costs is not None:  # set aside in full: smaller purchases cannot cost more
         cash_after_sales = positive(cash_after_sales - total(other_costs(purchases - sales)))
@@ -141,7 +143,7 @@ def settle(account: Account[Array], orders: Array, quotes: Quotes[Array], cost_r
     if quotes.most_shares is not None:
         most = quotes.most_shares if quotes.lot is None else round_down(quotes.most_shares, quotes.lot)  # type: ignore[arg-type]
         traded = traded.clip(-most, most)  # type: ignore[arg-type]
-    if not quotes.on_margin:
+    if not (quotes.on_margin or quotes.is_as_planned):
         ordered = traded
         traded = affordable(account, ordered, quotes.price, cost_rate, quotes.other_costs)
         if quotes.lot is not None:

@@ -198,8 +198,12 @@ class Broker(Generic[Array]):
 
     # Fills
 
+    @cached_property
+    def _fills_as_planned(self) -> bool:
+        return not (self.fill_delay or self.trades_coarsely) and self._most_shares is None
+
     def fill(self, day: Array, account: Account[Array], orders: Array) -> Settlement[Array]:
-        """Fill the orders that were placed at the close of ``day``, and value the account at the next close."""
+        """Fill the ``orders`` of the close of ``day``, and value the account at the next close."""
         market = self.market
         tomorrow = day + 1
         fill_day = tomorrow if self.fill_delay else day
@@ -216,5 +220,6 @@ class Broker(Generic[Array]):
             None if self._most_shares is None else self._most_shares[fill_day],
             None if rates is None else Rates(*(on_day(rate, day) for rate in rates)),
             self.on_margin,
+            self._fills_as_planned,
         )
         return settle(account, orders, quotes, self.cost_rate)

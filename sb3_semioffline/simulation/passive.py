@@ -47,20 +47,35 @@ def hold(simulator: Simulator, state: State) -> np.ndarray:
     return spread(simulator, state, weights) if must_shed.any() else weights
 
 
-def has_filled(simulator: Simulator, state: State, decided: int) -> bool:
-    """
-    Whether every asset has had a day on which its order could fill, since the close of ``decided``.
+class Fills:
+    """A strategy that decides only now and then places its orders again until they have filled."""
 
-    Until then, a strategy that decides only now and then places its orders again.
-    """
-    market = simulator.market
-    days = np.arange(decided, min(int(state.day), decided + (MOST_ATTEMPTS + 1) * simulator.schedule.most_bars))
-    placed = days[simulator.schedule.is_due(days, state.first_day)]
-    if len(placed) >= MOST_ATTEMPTS:
-        return True
-    filled = (market.tradable[placed] & market.tradable[placed + simulator.broker.fill_delay]).any(0)
-    expected = market.active[decided] & market.active[state.day]
-    return bool(len(placed) and (filled | ~expected).all())
+    def __init__(self, simulator: Simulator):
+        self.simulator = simulator
+        self._done_since: dict[tuple[int, int], int] = {}  # by the episode's first day and the decision's
+
+    def are_done(self, state: State, decided: int) -> bool:
+        """Whether every asset has had a day on which its order could fill, since the close of ``decided``."""
+        today = int(state.day)
+        if today == decided:
+            return False
+        key = (int(state.first_day), decided)
+        if today >= self._done_since.get(key, today + 1):
+            return True
+        if is_done := self._check(state, decided):
+            self._done_since[key] = today
+        return is_done
+
+    def _check(self, state: State, decided: int) -> bool:
+        market = self.simulator.market
+        schedule = self.simulator.schedule
+        days = np.arange(decided, min(int(state.day), decided + (MOST_ATTEMPTS + 1) * schedule.most_bars))
+        placed = days[schedule.is_due(days, state.first_day)]
+        if len(placed) >= MOST_ATTEMPTS:
+            return True
+        filled = (market.tradable[placed] & market.tradable[placed + self.simulator.broker.fill_delay]).any(0)
+        expected = market.active[decided] & market.active[state.day]
+        return bool(len(placed) and (filled | ~expected).all())
 
 
 def benchmark(simulator: PortfolioSimulator) -> Strategy:
@@ -76,13 +91,14 @@ def equal_weight(simulator: Simulator) -> Strategy:
 
 def buy_and_hold(simulator: Simulator) -> Strategy:
     """Equal weights in the first day's assets, bought once. One whose order lapsed is bought when it can be."""
+    fills = Fills(simulator)
 
     def strategy(state: State) -> np.ndarray:
         account = state.steered
         # An asset that has no shares because it was delisted is no longer active.
         unbought = simulator.market.active[state.first_day] & simulator.market.active[state.day] & (account.shares == 0)
         # Under other limits than a cap, some assets are never bought.
-        is_done = not simulator.limits.is_one_cap and has_filled(simulator, state, int(state.first_day))
+        is_done = not simulator.limits.is_one_cap and fills.are_done(state, int(state.first_day))
         if is_done or not unbought.any():
             return hold(simulator, state)
         cash = positive(1 - total(account.weights))

@@ -51,7 +51,7 @@ def _type_to_check(parameter: inspect.Parameter) -> Any:
     """A config holds text for some objects, such as a schedule. Those are left for the constructor to check."""
     annotation = parameter.annotation
     if parameter.name in LIMITS:
-        return LIMITS[parameter.name]
+        return LIMITS[parameter.name] | None if parameter.default is None else LIMITS[parameter.name]
     if parameter.name in KINDS:
         return Any
     if any(get_origin(part) in (Annotated, Literal) for part in (annotation, *get_args(annotation))):

@@ -1,6 +1,7 @@
 """Filling in the report's template."""
 
 import calendar
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,8 +42,8 @@ class Page:
     metrics: pd.DataFrame
     windows: pd.DataFrame
     members: pd.DataFrame
-    curves: dict[str, pd.DataFrame]
-    commands: list[str]
+    curves: Mapping[str, pd.DataFrame]
+    commands: Sequence[str]
 
     def render(self) -> str:
         agent = self.tracks["agent"]

@@ -136,7 +136,7 @@ def backtest(args: Namespace) -> int:
     options = given(args, "data", "tickers", "start", "end", "baselines") | reading(args)
     result = backtest_runs(args.runs, rules=parse_pairs(args.env_kwargs), **options)
     out = args.out or Path(args.runs[0], "backtest" if len(args.runs) == 1 else "backtest_ensemble")
-    result.save(out)
+    result.save(out, progress_bar=True)
     details = ["Turnover is a bar's purchases and sales, as a share of wealth."]
     if result.windows_differ:
         details += ["", "Means over ten 250-day windows:", format_figures(result.windows).to_string()]

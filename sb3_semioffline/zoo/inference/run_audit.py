@@ -16,6 +16,7 @@ from sb3_semioffline.zoo.runs import HASH_DIGITS, Run
 from sb3_semioffline.zoo.start import start
 
 BRIEF_STEPS = 32  # for each env
+BRIEF_BARS = 500  # of each span
 # A run with fewer unseen days than this is audited on its last so many.
 MIN_AUDITED_DAYS = 60
 
@@ -28,7 +29,8 @@ def audit_run(path: RunPath) -> list[Check]:
     """
     run = Run(path)
     prices = run.prices
-    model = run.model()
+    simulator = run.simulator(prices)  # a market that is in use is not built again
+    model = run.model(simulator)
     set_trust(model.policy, 1.0)  # an agent held at the benchmark would pass whatever it saw
     n_days = len(prices.dates)
     first_unseen = days_up_to(prices, run.data["last_seen"])
@@ -40,11 +42,14 @@ def audit_run(path: RunPath) -> list[Check]:
 
     checks = [Check(True, f"the stored prices match the hash in config.yml, {run.data['sha256'][:HASH_DIGITS]}")]
     checks += check_features(prices)
-    checks += check_decisions(make, prices, days)
+    later_day = days[2 * len(days) // 3]
+    checks += check_decisions(make, prices, change_future(prices, later_day), later_day)
+    last_before_test = int(prices.dates.searchsorted(run.data["test"][0])) - 1 if run.data["test"] else days.start
+    other = run.simulator(change_future(prices, last_before_test)).market
+    checks += check_decisions(make, prices, other.prices, last_before_test)
     if run.data["test"]:
-        last_before_test = int(prices.dates.searchsorted(run.data["test"][0])) - 1
         weights = _train_briefly(run, prices)
-        other_weights = _train_briefly(run, change_future(prices, last_before_test))
+        other_weights = _train_briefly(run, other.prices)
         same = all(th.equal(weights[name], other_weights[name]) for name in weights)
         checks.append(Check(same, "changing the test span changes no weight of a briefly retrained model"))
         if others := run.other_prices:
@@ -56,6 +61,17 @@ def audit_run(path: RunPath) -> list[Check]:
     return checks + check_fills(track) + check_limits(track)
 
 
+def _latest_spans(run: Run, prices: Prices) -> dict[str, str]:
+    """Spans that end where the run's do, cut short where they are long. It is their ends that lie next to the test."""
+    starts = {}
+    stop = days_up_to(prices, (run.data["validation"] or run.data["train"])[1])
+    for name, span in (("validation_start", run.data["validation"]), ("train_start", run.data["train"])):
+        if span:
+            stop = max(int(prices.dates.searchsorted(span[0])), stop - BRIEF_BARS)
+            starts[name] = prices.label(stop)
+    return starts
+
+
 def _train_briefly(run: Run, prices: Prices) -> dict[str, th.Tensor]:
     """The weights after a few hundred steps of the run's training: those that it keeps, and the last."""
     config = run.config.changed(n_threads=1)
@@ -63,7 +79,7 @@ def _train_briefly(run: Run, prices: Prices) -> dict[str, th.Tensor]:
         config = config.changed(hyperparams=config.hyperparams | {"learning_starts": 0})
     if config.validation is not None:
         config = config.changed(validation=config.validation | {"n_evaluations": 1})
-    env_kwargs = run.env_kwargs() | {"data": prices}
+    env_kwargs = run.env_kwargs() | {"data": prices} | _latest_spans(run, prices)
     model = make_model(config, env_kwargs)
     add_other_markets(model, config, run.other_prices)
     if config.init is None:  # another run's weights do not depend on these prices, and `last_seen` covers its days

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sb3_semioffline.evaluation.backtesting import BacktestOptions, is_picked_late, run_backtest
+from sb3_semioffline.evaluation.backtesting import is_picked_late
 from sb3_semioffline.evaluation.result import Backtest
+from sb3_semioffline.evaluation.trial import BacktestOptions
 from sb3_semioffline.market.spans import Date
 from sb3_semioffline.market.spec import PriceSource
 from sb3_semioffline.zoo.inference.ensemble import Ensemble, Runs, count_trials, learning_curves, open_runs
@@ -59,7 +60,7 @@ def backtest_runs(
         picked_late=is_picked_late(opened[0].config.env) and traded == own_tickers,
     )
     days = ensemble.days(start, end)
-    result = run_backtest(ensemble.simulator, ensemble.agents, days, ensemble.first_unseen, ensemble.observed, options)
+    result = Backtest(ensemble.simulator, ensemble.agents, days, ensemble.first_unseen, ensemble.observed, options)
 
     words = ["sb3-semioffline", "backtest", *(str(run.path) for run in opened)]
     if isinstance(data, str | Path):
@@ -75,6 +76,6 @@ def backtest_runs(
         ", ".join(ensemble.agents) if len(opened) <= MOST_NAMED_RUNS else f"An ensemble of {len(opened)} runs"
     )
     result.curves = learning_curves(dict(zip(ensemble.agents, opened, strict=True)))
-    result.warnings += ensemble.notes
+    result.notes += ensemble.notes
     result.inputs = input_paths(opened, data) + option_paths(rules | reading)
     return result

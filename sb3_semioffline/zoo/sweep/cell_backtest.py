@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import sb3_semioffline
-from sb3_semioffline.evaluation.backtesting import BacktestOptions, is_picked_late, run_backtest
+from sb3_semioffline.evaluation.backtesting import is_picked_late
+from sb3_semioffline.evaluation.result import Backtest
 from sb3_semioffline.evaluation.strategies import in_turn
 from sb3_semioffline.evaluation.track import Track, benchmark_track, paper_windows
+from sb3_semioffline.evaluation.trial import BacktestOptions
 from sb3_semioffline.evaluation.verdict import Verdict
 from sb3_semioffline.files import write_text
 from sb3_semioffline.market.lookahead import leaking_features
@@ -110,7 +112,7 @@ class CellBacktest:
         members = {f"seed {seed}": strategy for seed, strategy in strategies.items()}
         options = BacktestOptions(trials=self.trials, picked_late=is_picked_late(self.cell.env))
         # Each fold decides only on days that follow all that it has seen.
-        result = run_backtest(simulator, members, days, days.start, [simulator.market.prices], options)
+        result = Backtest(simulator, members, days, days.start, [simulator.market.prices], options)
         result.title = f"{self.cell.label} on {self.cell.market}"
         result.commands = [str(self.command)]
         named = {f"seed {seed}, fold {k}": run for seed, folds in runs.items() for k, run in enumerate(folds)}
