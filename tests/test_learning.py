@@ -90,7 +90,7 @@ def test_keep_best_and_trust_do_not_carry_over_to_the_next_training(prices):
     env = make_vec_env("Portfolio-v0", data=prices)
     first, second = (Hindsight("MultiInputPolicy", env, seed=s).learn(n, keep_best) for s, n in ((0, 2000), (1, 1)))
     assert keep_best.best["step"] == 960 and not th.equal(
-        first.policy.actor.body[0].weight, second.policy.actor.body[0].weight
+        first.policy.actor.selection.body[0].weight, second.policy.actor.selection.body[0].weight
     )
     assert not second.predict(env.reset())[0].any() and second.learn(1).predict(env.reset())[0].any()
 

@@ -103,7 +103,8 @@ def test_the_best_checkpoint_is_kept_and_shrunk_by_its_evidence(tmp_path):
     model, observation = run.model(), run.acting_env().reset()
     shrunk = model.predict(observation)[0]
     model.policy.trust.fill_(1)
-    assert 0 < best["trust"] < 1 and shrunk == pytest.approx(best["trust"] * model.predict(observation)[0], abs=1e-6)
+    in_full = np.arctanh(model.predict(observation)[0])
+    assert 0 < best["trust"] < 1 and np.arctanh(shrunk) == pytest.approx(best["trust"] * in_full, abs=1e-6)
 
 
 def test_any_policy_can_have_a_trust(prices, tmp_path):

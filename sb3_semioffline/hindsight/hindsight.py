@@ -32,6 +32,7 @@ HORIZON_BARS = 20
 HORIZON_DECISIONS = 3
 # By default an update covers about this many days of all accounts together, with at least so many accounts.
 ACCOUNT_DAYS = 960
+ASSET_DAYS = 300_000  # in a large market it covers fewer, to spare memory
 FEWEST_ACCOUNTS = 16
 NEUTRAL = 0.01  # a portfolio whose weights sum to less is not in the market
 PRICE_GAP = 0.02  # prices seldom rise by more between a decision and its fill
@@ -89,7 +90,7 @@ class Hindsight(MarketAlgorithm):
 
     :param policy: ``MultiInputPolicy``; ``policy_kwargs`` takes ``AssetPolicy``'s settings
     :param env: A portfolio env with ``weights`` actions
-    :param batch_size: The number of accounts; by default 48, or fewer for a longer horizon
+    :param batch_size: The number of accounts; by default 48, or fewer for a longer horizon or hundreds of assets
     :param horizon: The days that a gradient flows back through; by default 20, or three decisions if that is more
     :param risk_aversion: The price of straying from the prior or the benchmark; by default the objective's
     :param shrinkage: A daily charge on the squared scores, which keeps them from drifting
@@ -147,7 +148,8 @@ class Hindsight(MarketAlgorithm):
         differentiable = simulator.differentiable(self.device)
         horizon = self.horizon or max(HORIZON_BARS, HORIZON_DECISIONS * simulator.schedule.usual_bars)
         horizon = min(horizon, len(span) // 2)
-        n_accounts = self.batch_size or max(ACCOUNT_DAYS // max(horizon, HORIZON_BARS), FEWEST_ACCOUNTS)
+        account_days = min(ACCOUNT_DAYS, ASSET_DAYS // len(simulator.market.tickers))
+        n_accounts = self.batch_size or max(account_days // max(horizon, HORIZON_BARS), FEWEST_ACCOUNTS)
 
         # Without state learners, the states do not change as the policy learns.
         states = None

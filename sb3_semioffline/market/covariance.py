@@ -28,11 +28,11 @@ def fit_factors(window: np.ndarray, members: np.ndarray | None = None) -> np.nda
     else:
         loadings = centred.T @ _leading(np.linalg.eigh(fitted @ fitted.T).eigenvectors)
     # A component's sign is arbitrary. Choosing it by the loadings' skew does not depend on the tickers' order.
-    signs = np.where((loadings**3).sum(0) < 0, -1, 1)
+    signs = np.where((loadings**2 * loadings).sum(0) < 0, -1, 1)
 
     factors = np.zeros((n_assets, N_FACTORS + 1))
     factors[:, : loadings.shape[1]] = loadings * signs
-    factors[:, -1] = ((centred**2).sum(0) - (loadings**2).sum(1)).clip(0)
+    factors[:, -1] = (np.einsum("da,da->a", centred, centred) - (loadings**2).sum(1)).clip(0)
     return factors
 
 

@@ -48,6 +48,17 @@ class Bars:
         return np.log(self.close).diff()
 
     @cached_property
+    def moves(self) -> pd.DataFrame:
+        """The returns, with 0 before a listing."""
+        return self.returns.fillna(0)
+
+    @cached_property
+    def band(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The middle and the deviation of Bollinger's."""
+        window = self.window(20)
+        return sma(self.close, window), self.close.rolling(window, min_periods=2).std()
+
+    @cached_property
     def sigma(self) -> pd.DataFrame:
         """The volatility a bar, which is the unit of most indicators."""
         return volatility(self, HALF_YEAR)
@@ -61,7 +72,7 @@ def volatility(bars: Bars, days: int) -> pd.DataFrame:
 def trend(bars: Bars, days: int) -> pd.DataFrame:
     """The smoothed return over about ``days``; a random walk gives it unit variance."""
     window = bars.window(days)
-    return bars.returns.fillna(0).ewm(span=window, adjust=False).mean() * window**0.5 / bars.sigma
+    return bars.moves.ewm(span=window, adjust=False).mean() * window**0.5 / bars.sigma
 
 
 def volume_surge(bars: Bars) -> pd.DataFrame:
@@ -92,8 +103,8 @@ def macd(bars: Bars) -> pd.DataFrame:
 
 
 def bollinger(bars: Bars, deviations: float) -> pd.DataFrame:
-    window = bars.window(20)
-    return sma(bars.close, window) + deviations * bars.close.rolling(window, min_periods=2).std()
+    middle, deviation = bars.band
+    return middle + deviations * deviation
 
 
 def rsi(bars: Bars, days: int) -> pd.DataFrame:

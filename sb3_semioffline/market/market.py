@@ -226,7 +226,7 @@ def _compute_market(prices: Prices, indicators: Sequence[str], clip_features: bo
         features = [feature.where(members) for feature in features]
         active = unfrozen & members
     bars = fill_gaps(quoted)
-    returns = (bars.close / bars.close.shift() - 1).fillna(0).to_numpy()
+    returns = np.ascontiguousarray((bars.close / bars.close.shift() - 1).fillna(0))
     factors, month = refitted_factors(returns, prices.dates, calendar, members)
     # Rows are read a day at a time, so each is made contiguous.
     market = Market(

@@ -37,13 +37,16 @@ def audit_run(path: RunPath) -> list[Check]:
     days = range(min(first_unseen, n_days - MIN_AUDITED_DAYS), n_days)
 
     def make(given: Prices) -> tuple[Simulator, Agent]:
-        simulator = run.simulator(given)
-        return simulator, make_agent(model, run.acting_env(simulator), n_days - 1)
+        own = simulator if given is prices else run.simulator(given)
+        return own, make_agent(model, run.acting_env(own), len(given.dates) - 1)
 
     checks = [Check(True, f"the stored prices match the hash in config.yml, {run.data['sha256'][:HASH_DIGITS]}")]
     checks += check_features(prices)
+    # The second date lies among the days that are judged. A stretch around it serves, where the history is long.
     later_day = days[2 * len(days) // 3]
-    checks += check_decisions(make, prices, change_future(prices, later_day), later_day)
+    first = max(later_day - BRIEF_BARS, 0)
+    stretch = prices.map(lambda table: table.iloc[first : later_day + BRIEF_BARS])
+    checks += check_decisions(make, stretch, change_future(stretch, later_day - first), later_day - first)
     last_before_test = int(prices.dates.searchsorted(run.data["test"][0])) - 1 if run.data["test"] else days.start
     other = run.simulator(change_future(prices, last_before_test)).market
     checks += check_decisions(make, prices, other.prices, last_before_test)
