@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 import torch as th
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_semioffline import (
+    SCMDPSAC,
     Hindsight,
+    KaimingDQN,
     KeepBest,
     backtest,
     backtest_runs,
@@ -15,6 +18,7 @@ from sb3_semioffline import (
     synthetic_prices,
     train,
 )
+from sb3_semioffline.common.threads import torch_threads
 
 STEPS = {"scmdp_sac": 3200, "hindsight": 15_000}
 
@@ -102,3 +106,22 @@ def test_ppos_last_update_is_kept(prices):
     assert all(
         th.allclose(keep_best.averaged_weights[name], weights) for name, weights in keep_best.last_weights.items()
     )
+
+
+@pytest.mark.parametrize(
+    ("cls", "env"), [(Hindsight, "Portfolio-v0"), (SCMDPSAC, "Portfolio-v0"), (KaimingDQN, "Trading-v0")]
+)
+def test_learning_takes_its_own_threads_and_gives_torchs_back(cls, env, prices):
+    seen = []
+
+    class Count(BaseCallback):
+        def _on_step(self):
+            seen.append(th.get_num_threads())
+            return False
+
+    model = cls("MlpPolicy" if cls is KaimingDQN else "MultiInputPolicy", make_vec_env(env, data=prices))
+    with torch_threads(3):
+        model.learn(1, Count())
+        model.n_threads = None
+        model.learn(1, Count())
+        assert seen == [1, 3] and th.get_num_threads() == 3

@@ -16,6 +16,7 @@ from stable_baselines3.common.utils import update_learning_rate
 from torch.nn.utils import clip_grad_norm_
 
 from sb3_semioffline.common.portfolio_algorithm import EnvArgument, LearningRate, PortfolioAlgorithm, diverged
+from sb3_semioffline.common.threads import torch_threads
 from sb3_semioffline.settings import Positive, checked
 
 
@@ -103,9 +104,12 @@ class MarketAlgorithm(PortfolioAlgorithm):
         progress_bar: bool = False,
     ) -> Self:
         """Train, and return the model. The arguments are SB3's, with ``log_interval`` counted in updates."""
-        total_timesteps, callback = self._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
-        )
+        with torch_threads(self.n_threads):
+            arguments = (total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+            self._learn(*self._setup_learn(*arguments), log_interval)
+        return self
+
+    def _learn(self, total_timesteps: int, callback: BaseCallback, log_interval: int | None) -> None:
         callback.on_training_start(locals(), globals())
         updates = self.updates()
         while self.num_timesteps < total_timesteps:
@@ -123,7 +127,6 @@ class MarketAlgorithm(PortfolioAlgorithm):
             if log_interval and self._n_updates % log_interval == 0:
                 self.dump_logs()
         callback.on_training_end()
-        return self
 
     def _descend(self, update: Update) -> None:
         self._n_updates += 1

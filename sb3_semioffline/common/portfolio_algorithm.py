@@ -39,10 +39,12 @@ class PortfolioAlgorithm(BaseAlgorithm):
     An SB3 algorithm that takes an env with any number of assets, if its policy's weights fit any.
 
     :cvar learns_from_several_markets: Whether it honours ``add_env``
+    :ivar n_threads: Torch's threads during ``learn``; None leaves its own setting
     """
 
     policy: PortfolioPolicy
     learns_from_several_markets: ClassVar[bool] = False
+    n_threads: int | None = 1
     other_envs: tuple[VecEnv, ...] = ()
 
     @property

@@ -3,7 +3,7 @@
 import warnings
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from stable_baselines3 import SAC
@@ -16,6 +16,7 @@ from sb3_semioffline.common.env_access import changing_wrappers, market_envs, na
 from sb3_semioffline.common.expert import expert_actions, record_pass
 from sb3_semioffline.common.market_buffer import MarketReplayBuffer, can_look_up
 from sb3_semioffline.common.portfolio_algorithm import PortfolioAlgorithm
+from sb3_semioffline.common.threads import torch_threads
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.settings import Positive, checked
 from sb3_semioffline.simulation.objectives import ORDINARY_VOLATILITY
@@ -193,6 +194,11 @@ class ReplaySAC(PortfolioAlgorithm, SAC):
                 f"learning with credit='portfolio' and relative=False: {reason}{way_out if wrappers else ''}",
                 stacklevel=2,
             )
+
+    def learn(self, *args: Any, **kwargs: Any) -> Self:
+        """As SB3's, on ``n_threads`` threads."""
+        with torch_threads(self.n_threads):
+            return super().learn(*args, **kwargs)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         total_timesteps, callback = super()._setup_learn(*args, **kwargs)

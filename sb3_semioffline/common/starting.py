@@ -6,6 +6,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_semioffline.common.env_access import market_envs, reads_market
 from sb3_semioffline.common.portfolio_algorithm import PortfolioAlgorithm
+from sb3_semioffline.common.threads import torch_threads
 from sb3_semioffline.common.trust import set_trust
 from sb3_semioffline.common.validation import PooledValidation, t_statistic
 from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
@@ -35,6 +36,7 @@ def why_no_prior(model: BaseAlgorithm) -> str | None:
     return None
 
 
+@torch_threads(1)
 def start_from_prior(model: BaseAlgorithm) -> str:
     """
     Let a model start from the low-risk prior, as far as that lowers the risk on its training days.

@@ -3,7 +3,7 @@
 import math
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch.nn import functional as F
 
+from sb3_semioffline.common.threads import torch_threads
 from sb3_semioffline.dqn.policies import KaimingCnnPolicy, KaimingPolicy
 from sb3_semioffline.dqn.replay import PrioritizedReplayBuffer
 from sb3_semioffline.errors import UserError
@@ -46,6 +47,8 @@ class KaimingDQN(DQN):
         "CnnPolicy": KaimingCnnPolicy,
     }
     action_space: spaces.Discrete
+
+    n_threads: int | None = 1  # torch's, during `learn`; None leaves its own setting
 
     @checked
     def __init__(
@@ -160,6 +163,11 @@ class KaimingDQN(DQN):
             random_actions = np.random.randint(self.action_space.n, size=actions.shape)
             actions = np.where(explore, random_actions, actions)
         return actions, state
+
+    def learn(self, *args: Any, **kwargs: Any) -> Self:
+        """As SB3's, on ``n_threads`` threads."""
+        with torch_threads(self.n_threads):
+            return super().learn(*args, **kwargs)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         """Update the Q-network ``gradient_steps`` times, each on ``batch_size`` replayed transitions."""

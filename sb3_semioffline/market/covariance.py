@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from array_api_compat import array_namespace
+from threadpoolctl import threadpool_limits
 
 from sb3_semioffline.market.arrays import Array
 from sb3_semioffline.market.calendar import YEAR, Calendar
@@ -41,6 +42,7 @@ def _leading(components: np.ndarray) -> np.ndarray:
     return components[:, ::-1][:, :N_FACTORS]
 
 
+@threadpool_limits.wrap(1, "blas")  # threads only contend over matrices this small
 def refitted_factors(
     returns: np.ndarray, dates: pd.DatetimeIndex, calendar: Calendar, members: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -156,6 +156,8 @@ def make_model(
     weighs_evidence = config.validation is not None and config.validation["evidence"] is not None
 
     model = _construct(config, env, tilts_benchmark and weighs_evidence, arguments)
+    if hasattr(model, "n_threads"):
+        model.n_threads = config.n_threads
     if compact_replay:
         assert isinstance(model, OffPolicyAlgorithm) and isinstance(model.replay_buffer, MarketReplayBuffer)
         model.replay_buffer.attach(env)
