@@ -28,6 +28,8 @@ MARKETS = {
     "signals": ("mandates", "signals", NEUTRAL | {"features": ["fast", "slow", "junk"]}),
     "trend": ("planted", "trend", {"objective": "active"}),
     "reversal": ("planted", "reversal", {"objective": "active"}),
+    "trend, hourly": ("planted", "trend", {"objective": "active"}),
+    "reversal, hourly": ("planted", "reversal", {"objective": "active"}),
     "noise, active": ("planted", "noise", {"objective": "active"}),
     "noise, sharpe": ("planted", "noise", {}),
     "next return": ("planted", "noise", {"features": ["next_return"]}),
@@ -48,10 +50,20 @@ def make_market(shared, name, seed):
         market = module.KINDS[kind](np.random.default_rng(seed))
         return market.prices.reset_index(), partial(module.score, market), module.TEST_START
     market = module.make_market(module.KINDS[kind], seed)
+    if name.endswith("hourly"):
+        return on_hourly_bars(market.prices, partial(module.score, market), module.TEST_START)
     table = market.prices.stack().rename_axis(["date", "ticker"]).to_frame("close")
     if name == "next return":  # an order fills at the next close, so the first return that it earns is two days on
         table["next_return"] = market.returns.shift(-2).fillna(0).stack().to_numpy()
     return table.reset_index(), partial(module.score, market), module.TEST_START
+
+
+def on_hourly_bars(close, score, test_start):
+    """The same rows, as seven bars a day."""
+    hours = pd.to_timedelta(np.tile(np.arange(9.5, 16), len(close)), "h")
+    stamps = (close.index.repeat(7) + hours)[: len(close)]
+    first = close.index.searchsorted(test_start)
+    return close.set_axis(stamps), lambda weights: score(weights.set_axis(close.index[first:])), str(stamps[first])
 
 
 def measure(shared, market, algo, seed, hyperparams=None):

@@ -2,11 +2,8 @@
 What the learners find in markets with a known edge: python benchmarks/learning.py PART [--planted FILE]
 
 synthetic  both learners on this package's own markets with a known edge, on noise, and on 20 real stocks
-planted  both learners on the trend, reversal and noise markets of an outside scorer, planted.py
-ceiling  a trader who is told the trend market's causal forecast, and tilts smoothly by it
-stock    SB3's SAC and PPO on its trend market (or --kinds), for five minutes each
+ceiling  a trader who is told the causal forecast of planted.py's trend market, and tilts smoothly by it
 design   one design choice changed at a time, on the market seeds that are used for tuning
-noise    the same, for noise added to the indicators in training
 shift    each state learner against raw inputs, when volatility and correlations change in the test span
 trading  DQN on a mean-reverting stock, and on the files in --markets
 """
@@ -14,18 +11,13 @@ trading  DQN on a mean-reverting stock, and on the files in --markets
 import argparse
 import runpy
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-import torch as th
-from stable_baselines3.common.callbacks import BaseCallback
 
 import sb3_semioffline as so
-from sb3_semioffline.hindsight.hindsight import HindsightPolicy
 
 SEEDS = range(5)
 TUNING = [("trend", 101), ("reversal", 100)]
@@ -39,7 +31,7 @@ DESIGNS = {
         "all assets in each update": {"assets_per_update": 50},
         "half-masking": {"mask_ratio": 0.5},
         "the expert": {"expert": True},
-        "four times the fresh actions": {"n_envs": 64, "n_timesteps": 64_000},
+        "four times the fresh actions": {"n_envs": 128, "n_timesteps": 51_200},
     },
     "hindsight": {
         "defaults": {},
@@ -68,17 +60,6 @@ class Planted:
         return so.train(algo, "Portfolio-v0", folder=self.folder, **settings)
 
 
-def planted(args, folder):
-    bench = Planted(args.planted, folder)
-    for algo in ("hindsight", "scmdp_sac"):
-        for kind in ("trend", "reversal", "noise"):
-            for seed in SEEDS:
-                market, env_kwargs = bench.market(kind, seed)
-                yield {"algo": algo, "kind": kind, "seed": seed} | bench.score(
-                    market, bench.train(algo, env_kwargs, seed)
-                )
-
-
 def synthetic(args, folder):
     for algo in ("hindsight", "scmdp_sac"):
         for edge in ("momentum", "reversion", "none"):
@@ -104,28 +85,6 @@ def ceiling(args, folder):
         yield {"seed": seed} | bench.scorer["score"](market, tilt.div(tilt.sum(axis=1), axis=0).ewm(alpha=0.2).mean())
 
 
-class Budget(BaseCallback):
-    """Stops after some seconds of CPU time."""
-
-    def __init__(self, seconds):
-        super().__init__()
-        self.end = time.process_time() + seconds
-
-    def _on_step(self):
-        return time.process_time() < self.end
-
-
-def stock(args, folder):
-    bench = Planted(args.planted, folder)
-    for kind in args.kinds:
-        for algo, steps in (("sac", 400_000), ("ppo", 3_000_000)):  # more than five minutes allow
-            market, env_kwargs = bench.market(kind, 0)
-            hyperparams = {"n_threads": 1, "validation.n_evaluations": 40, "validation.average": 0.05}
-            settings = {"n_timesteps": steps, "env_kwargs": env_kwargs, "hyperparams": hyperparams}
-            run = so.train(algo, "Portfolio-v0", seed=0, folder=folder, callback=Budget(300), **settings)
-            yield {"algo": algo, "kind": kind, "steps": run.result["steps"]} | bench.score(market, run)
-
-
 def design(args, folder):
     bench = Planted(args.planted, folder)
     for kind, seed in TUNING:
@@ -134,28 +93,12 @@ def design(args, folder):
             for name, hyperparams in designs.items():
                 score = bench.score(market, bench.train(algo, env_kwargs, seed, hyperparams))
                 yield {"algo": algo, "design": name, "market": f"{kind} {seed}"} | score
-        refit = env_kwargs | {"validation_start": "2013-12-20"}
         runs = {
-            "refitted on validation too": [bench.train("hindsight", refit, seed, {"validation": None})],
+            "refitted on validation too": [bench.train("hindsight", env_kwargs, seed, {"refit": True})],
             "ensemble of three seeds": [bench.train("hindsight", env_kwargs, seed + k) for k in range(3)],
         }
         for name, members in runs.items():
             yield {"algo": "hindsight", "design": name, "market": f"{kind} {seed}"} | bench.score(market, members)
-
-
-def noise(args, folder):
-    """Training on blurred indicators, which the package does not offer."""
-    bench, predict = Planted(args.planted, folder), HindsightPolicy._predict
-
-    def blurred(policy, obs, deterministic=False):
-        blur = 0.3 * th.randn_like(obs["indicators"]) * th.is_grad_enabled()
-        return predict(policy, obs | {"indicators": obs["indicators"] + blur})
-
-    for kind, seed in TUNING:
-        market, env_kwargs = bench.market(kind, seed)
-        with patch.object(HindsightPolicy, "_predict", blurred):
-            run = bench.train("hindsight", env_kwargs, seed)
-        yield {"market": f"{kind} {seed}"} | bench.score(market, run)
 
 
 def shift(args, folder):
@@ -207,11 +150,10 @@ def trading(args, folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (synthetic, planted, ceiling, stock, design, noise, shift, trading)}
+    parts = {part.__name__: part for part in (synthetic, ceiling, design, shift, trading)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--planted", default="../shared/planted.py")
-    parser.add_argument("--kinds", nargs="+", default=["trend"])
     parser.add_argument("--markets", default="../shared/markets")
     args = parser.parse_args()
     with TemporaryDirectory() as folder:

@@ -371,3 +371,9 @@ def test_real_vendors_files():
         assert close.iloc[-1] == pytest.approx(row.last_adjusted_close, rel=1e-5), row.file
         if row.file == "finrl_long.csv":
             assert prices.open is prices.high is prices.low is None
+
+
+def test_a_short_file_in_utf_8_keeps_its_accents(tmp_path):
+    rows = "".join(f"2024-01-0{day},Nië Vésô-Goçsürö,{10 + day}\n" for day in range(2, 6))
+    (path := tmp_path / "prices.csv").write_text(f"date,ticker,close\n{rows}", "utf-8")
+    assert load_prices(path).tickers == ["Nië Vésô-Goçsürö"]

@@ -185,3 +185,12 @@ def test_a_series_that_foretells_the_market_is_used_for_timing(tmp_path):
     assert result.metrics["agent"]["sharpe"] > result.metrics["benchmark"]["sharpe"] + 1
     with pytest.raises(UserError, match="pass signals again"):
         backtest_runs(run, data=close)
+
+
+def test_a_column_of_half_readable_numbers_is_refused_and_not_dropped(tmp_path):
+    rows = "".join(
+        f"{DAYS[day]:%Y-%m-%d},{CLOSE.columns[0]},{score},5\n" for day, score in enumerate(["1", "2-", "3-"])
+    )
+    (path := tmp_path / "scores.csv").write_text(f"date,ticker,score,sales\n{rows}")
+    with pytest.raises(UserError, match="'2-', not a number"):
+        load_prices(CLOSE, signals=path)

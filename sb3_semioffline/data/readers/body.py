@@ -31,6 +31,7 @@ from sb3_semioffline.data.readers.tables import Table
 from sb3_semioffline.data.times import stamp
 from sb3_semioffline.errors import UserError
 
+STRAY_NUMBERS = 0.1  # a column of text can have this many for each of its words
 UNNAMED = re.compile(r"|Unnamed: \d+.*|level_0|index|#")  # no name, or one that pandas made up
 LOOKS_NUMERIC = re.compile(r"[^A-Za-z]*\d")  # unlike a name or a code such as US0378331005
 FEWEST_ROW_NUMBERS = 5
@@ -262,14 +263,14 @@ class Body:
         Read columns of features, into fields of these ``names``.
 
         :param ticker: That of all the rows, where no column gives it
-        :param skip_text: Whether to pass over the columns that hold mostly text
+        :param skip_text: Whether to pass over the columns that hold hardly anything but text
         """
         ticker_codes, tickers = self._tickers(ticker_column, ticker)
         fields = {}
         for column, name in names.items():
             numbers = self.numbers(column)
             wrong = numbers.unreadable & self.dated
-            if skip_text and (numbers.known.sum() <= wrong.sum() or _labels_rows(name)):
+            if skip_text and (numbers.known.sum() <= STRAY_NUMBERS * wrong.sum() or _labels_rows(name)):
                 continue
             if wrong.any():
                 raise self._not_a_number(wrong.argmax(), column, Label(name, tickers[ticker_codes[wrong.argmax()]]))

@@ -142,7 +142,9 @@ def _find_encoding(opener: Opener, source: str) -> str:
         sample = file.read(ENCODING_SAMPLE_BYTES)
     if len(sample) == ENCODING_SAMPLE_BYTES:  # end it with a whole line, not within a character
         sample = sample.rpartition(b"\n")[0] or sample
-    match = charset_normalizer.from_bytes(sample, threshold=1, cp_isolation=ENCODINGS).best()
+    matches = charset_normalizer.from_bytes(sample, threshold=1, cp_isolation=ENCODINGS)
+    # Other text is hardly ever valid UTF-8 by chance, but a few accented letters in UTF-8 can pass for Chinese.
+    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if match is None:
         raise UserError(f"{source} is not text in a known encoding; save it as CSV in UTF-8")
     # ASCII is UTF-8 too, and pandas takes its fast path only for the spelling "utf-8".
