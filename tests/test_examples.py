@@ -3,6 +3,8 @@ import runpy
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -29,3 +31,12 @@ def test_example(script, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(script), str(steps)])
     runpy.run_path(str(script), run_name="__main__")
     assert re.search(pattern, capsys.readouterr().out, re.DOTALL)
+
+
+def test_the_notebook_goes_from_prices_to_orders(tmp_path):
+    notebook = nbformat.read(EXAMPLES / "prices_to_orders.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path)
+    shown = [output["data"] for cell in notebook.cells for output in cell.get("outputs", []) if "data" in output]
+    assert all("<table" in data["text/html"] for data in shown)
+    pattern = "sharpe_difference.*is better than.*What drives.*never seen.*Orders decided.* buy "
+    assert re.search(pattern, "".join(data["text/plain"] for data in shown), re.DOTALL)

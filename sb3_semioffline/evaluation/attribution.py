@@ -82,6 +82,8 @@ class Attribution:
 def largest_parts(by_asset: pd.DataFrame, count: int) -> pd.DataFrame:
     """The rows that mattered most either way, then the sum of the others, then that of all."""
     numbered = by_asset.reset_index(drop=True)  # a ticker can be named as the row for cash is
+    if len(numbered) == count + 1:  # one other is as well named
+        count += 1
     largest = numbered["total"].abs().nlargest(count).index
     rows = [by_asset.iloc[largest].sort_values("total", ascending=False)]
     if len(numbered) > count:

@@ -24,7 +24,7 @@ SHOWN_ROWS = 8
 SHOWN_REASONS = 3
 NEGLIGIBLE = 5e-5  # of wealth; it would print as 0.00%
 CLEAR_DIRECTION = 0.3
-MANY_OUTSIDE = 0.1  # of the assets, where 1% is usual
+MANY_OUTSIDE = 0.2  # of the assets, where 1% is usual
 
 
 @dataclass(eq=False, repr=False)
