@@ -1,5 +1,7 @@
 """`explain`, the attribution of a gain, and `compare`."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from helpers import Fixed, follow_trend, held_out
 
 import sb3_semioffline as so
 from sb3_semioffline.evaluation.attribution import Attribution
+from sb3_semioffline.simulation.costs import FixedFee
 
 NEUTRAL = {"min_weight": -0.3, "net": [0, 0], "max_gross": 2, "benchmark": "cash"}
 
@@ -152,3 +155,19 @@ def test_compare_uses_the_common_unseen_days(prices, cli, tmp_path):
     assert code == 0 and "3 trial(s)" in out and len(pd.read_csv(tmp_path / "table.csv")) == 3
     assert "must be later" in cli("compare", tmp_path, "--start", f"{prices.index[590]:%Y-%m-%d}")[2]
     assert "would overwrite" in cli("compare", tmp_path, "--out", runs[0].config_path)[2]
+
+
+def test_names_that_clash_and_strangers_in_a_folder_do_no_harm(prices, cli, tmp_path):
+    settings = {"seed": 0, "n_timesteps": 32, "folder": tmp_path}
+    env_kwargs = {"data": prices, "features": {"target": lambda prices: prices.close.pct_change(3)}}
+    run = so.train("scmdp_sac", "Portfolio-v0", env_kwargs=env_kwargs, hyperparams={"reward_scale": 10}, **settings)
+    assert "target (feature)" in so.explain_run(run).drivers.index
+    so.train("scmdp_sac", "Portfolio-v0", env_kwargs={"data": prices, "costs": [FixedFee(fee=1)]}, **settings)
+    so.train("dqn", "FlappyBird-v0", hyperparams={"validation": None}, **settings)
+    code, out, _ = cli("compare", tmp_path)
+    assert code == 0 and "hyperparams.reward_scale" in out and " costs " in out
+
+
+def test_a_backtest_can_be_pickled(prices):
+    result = so.backtest([lambda _: np.full(6, 0.1)] * 2, held_out(prices), classical=False)
+    assert pickle.loads(pickle.dumps(result)).summary() == result.summary()

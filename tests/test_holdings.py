@@ -148,3 +148,8 @@ def test_a_lookalike_is_never_bought_again(held, universe):
     with pytest.raises(UserError, match=f"add the row {universe[0]},0"):
         read_holdings({held: 3, "cash": 1}, universe)
     assert read_holdings({held: 3, universe[0]: 0, "cash": 1}, universe).shares == {held: 3, universe[0]: 0}
+
+
+def test_a_country_after_a_colon_is_not_taken_for_the_symbol():
+    with pytest.raises(UserError, match="has JPM:US, and the universe has JPM"):
+        read_holdings({"JPM:US": 50, "cash": 1}, ["JPM", "KO"])

@@ -56,7 +56,7 @@ def test_messages(run, bars, cli, tmp_path):
         "cash": {"holdings": {"A000": 1}},
         "stale": {"as_of": "2003-01-01"},
         "A004, which the model needs": {"data": bars[bars["ticker"] != "A004"]},
-        "indicators need": {"data": bars.tail(300)},
+        "indicators need": {"data": bars.iloc[-600:-300]},
     }
     for message, arguments in refusals.items():
         with pytest.raises(UserError, match=message):

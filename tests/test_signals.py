@@ -194,3 +194,20 @@ def test_a_column_of_half_readable_numbers_is_refused_and_not_dropped(tmp_path):
     (path := tmp_path / "scores.csv").write_text(f"date,ticker,score,sales\n{rows}")
     with pytest.raises(UserError, match="'2-', not a number"):
         load_prices(CLOSE, signals=path)
+
+
+@pytest.mark.parametrize("header", ["date,ticker,announced_on,a", "period,ticker,date,a"])
+def test_of_two_columns_of_dates_the_later_says_when_a_figure_is_known(header, tmp_path):
+    ticker = CLOSE.columns[0]
+    rows = [f"{DAYS[day]:%Y-%m-%d},{ticker},{DAYS[day + 30]:%Y-%m-%d},{day}" for day in (10, 100)]
+    (path := tmp_path / "figures.csv").write_text("\n".join([header, *rows]))
+    prices = load_prices(CLOSE, signals=path)
+    assert prices.extras["a"][ticker].first_valid_index() == DAYS[40]
+    assert any(f"known on their {header.split(',')[2]}" in note for note in prices.notes)
+
+
+def test_signals_that_could_be_misread_are_refused():
+    with pytest.raises(UserError, match="minutes or months"):
+        load_prices(CLOSE, signals=CLOSE, lag="3m")
+    with pytest.raises(UserError, match="spell them as the prices do"):
+        load_prices(CLOSE, signals=CLOSE.add_suffix(".OQ"))

@@ -1,5 +1,7 @@
 """Refitting, `update`, and a year of orders against the walk-forward backtest of the same procedure."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,7 +46,7 @@ def test_a_run_for_trading_learns_from_its_validation_days_too(prices, tmp_path)
     )
     assert th.equal(weights_of(plain), weights_of(run, validated=True))
     assert not th.equal(weights_of(plain), weights_of(run))
-    assert not trained(prices, tmp_path).config.refit  # a test span is kept, so it is not yet for trading
+    assert not trained(prices, tmp_path).config.refits  # a test span is kept, so it is not yet for trading
 
 
 def test_the_refit_is_the_model_that_all_days_give(prices, tmp_path):
@@ -81,7 +83,7 @@ def test_an_update_rolls_the_spans_forward_and_leaves_the_old_run_alone(old, pri
     data = update.run.data
     assert data["last_seen"] == data["validation"][1] == f"{prices.index[-1]:%Y-%m-%d}" and data["test"] is None
     assert length(data["validation"]) == length(old.data["validation"])
-    assert update.restated.empty and not update.notes and "Starts from the weights" in update.run.start
+    assert update.restated.empty and "newer.csv" in update.notes[0] and "Starts from the weights" in update.run.start
 
     expected = so.backtest_runs(old, baselines="none")
     since = so.backtest_runs(old, data=newer, start=prices.index[619], baselines="none")
@@ -119,6 +121,10 @@ def test_changed_tickers_are_followed_or_refused(old, prices, tmp_path):
     assert update.run.data["tickers"] == ["A000", "META", *prices.columns[2:]]
     assert "A001 is now META" in update.notes[0] and "--tickers all" in update.notes[1]
 
+    held = {"A001": 10, "cash": 0}
+    orders = so.orders_for(so.update_run(update, newer.shift(1, "B").iloc[-1:].combine_first(newer)), held)
+    assert "Counted A001 as META" in repr(orders) and orders.wealth == pytest.approx(10 * newer["META"].iloc[-1])
+
     with pytest.raises(so.UserError, match=r"no prices .* for A002"):
         so.update_run(old, newer.drop(columns="A002"), folder=tmp_path)
     update = so.update_run(old, newer.drop(columns="A002"), tickers="all", folder=tmp_path)
@@ -131,6 +137,8 @@ def test_a_file_of_recent_days_gives_the_run_that_the_whole_history_does(old, pr
     recent = so.update_run(old, rescaled.iloc[600:], folder=tmp_path).run
     pd.testing.assert_frame_equal(recent.prices.close, whole.prices.close)
     th.testing.assert_close(weights_of(recent), weights_of(whole))
+    by_each = (so.orders_for(whole, {"cash": 1e4}, data=data).table for data in (rescaled, rescaled.iloc[690:]))
+    pd.testing.assert_frame_equal(*by_each, atol=1e-4)
     with pytest.raises(so.UserError, match="shares no day"):
         so.update_run(old, rescaled.iloc[620:], folder=tmp_path)
 
@@ -208,3 +216,80 @@ def test_a_year_on_the_command_line_matches_its_walk_forward_backtest(mandate, c
     wealth = cash + shares @ prices.iloc[-1]
     assert number == 4 and wealth == pytest.approx(expected["agent"].iloc[-1], rel=1e-6)
     assert abs(np.log(wealth / expected["benchmark"].iloc[-1])) > 0.05  # the agent is far from doing nothing
+
+
+def test_a_weekly_run_decides_once_a_week_unless_it_is_told_to(prices, tmp_path):
+    run = trained(prices, tmp_path, rebalance="weekly", test_start="none")
+    week = prices.loc["2002-08-12":"2002-08-16"].index
+
+    def trades(day, **options):
+        return so.orders_for(run, {"A000": 10, "cash": 1000}, as_of=day, **options).table["shares"].any()
+
+    assert [trades(day) for day in week] == [True, False, False, False, False] and trades(week[-1], now=True)
+
+
+def test_an_update_says_that_it_holds_the_prior(cli, tmp_path):
+    run = so.train("hindsight", "Sp500Sample-v0", seed=0, n_timesteps=1, env_kwargs={"start": "2018"}, folder=tmp_path)
+    assert "Starts from the low-risk prior" in run.start and "a year over the prior" in cli("update", run.path)[1]
+
+
+def test_a_rename_that_the_signals_lack_is_refused(prices, tmp_path):
+    scores = prices.pct_change(5).stack().rename_axis(["date", "ticker"]).rename("score").reset_index()
+    run = trained(prices.iloc[:620], tmp_path, signals=scores)
+    with pytest.raises(so.UserError, match="A001 is now META, and the feature 'score'"):
+        so.update_run(run, prices.rename(columns={"A001": "META"}), signals=scores)
+
+
+def test_a_features_function_is_applied_to_the_whole_history(prices, tmp_path):
+    def below_peak(prices):
+        return prices.close / prices.close.cummax() - 1
+
+    run = trained(prices.iloc[:620], tmp_path, features=[below_peak])
+    update = so.update_run(run, prices.iloc[610:], features=[below_peak])
+    np.testing.assert_allclose(update.run.prices.extras["below_peak"], prices / prices.cummax() - 1)
+    assert update.restated.empty
+
+
+def test_further_markets_keep_their_assets_and_their_first_days(tmp_path):
+    longer = so.synthetic_prices(assets=3, days=1300, seed=1)
+    shorter = so.synthetic_prices(assets=3, days=1300, seed=2).iloc[500:]
+    paths = [tmp_path / "own.csv", tmp_path / "other.csv"]
+    for table, path in zip((shorter, longer), paths, strict=True):
+        table.iloc[:-100].to_csv(path)
+    run = trained(paths, tmp_path, tickers=["A000", "A001"], test_start="none")
+    for table, path in zip((shorter, longer), paths, strict=True):
+        table.iloc[-200:].to_csv(path)
+    new = so.update_run(run).run
+    (other,) = new.other_prices
+    assert other.tickers == ["A000", "A001"] and len(other.dates) == 1300
+    assert new.config.other_markets[0]["train_start"] is None
+
+
+def test_what_the_old_run_was_told_still_holds(prices, tmp_path):
+    prices.iloc[:620].to_csv(path := tmp_path / "prices.csv")
+    pd.Series(0.02, prices.index[100:], name="rate").to_csv(rates := tmp_path / "rates.csv")
+    env_kwargs = {"data": path, "start": prices.index[100], "cash_rate": rates, "rebalance": 5}
+    hyperparams = {"refit": False, "validation.evidence": None}
+    run = so.train(
+        "boosted", "Portfolio-v0", n_timesteps=4, env_kwargs=env_kwargs, hyperparams=hyperparams, folder=tmp_path
+    )
+    prices.to_csv(path)
+    new = so.update_run(run, as_of=prices.index[650]).run
+    assert not new.result.get("refitted") and new.data["dates"][0] == run.data["dates"][0]
+    assert so.update_run(run, rules={"cash_rate": 0.01}).run.config.env_kwargs["cash_rate"] == 0.01
+
+    # Its decisions stay five bars apart from the old run's, whichever day a file begins with.
+    for day, data in product(range(690, 695), (None, prices.iloc[421:], prices.iloc[422:])):
+        options = {"as_of": prices.index[day], "data": data}
+        assert so.orders_for(new, {"A000": 1, "cash": 9}, **options).next_decision == (
+            so.orders_for(run, {"A000": 1, "cash": 9}, as_of=prices.index[day]).next_decision
+        )
+
+
+def test_a_refit_keeps_the_trust_that_its_timing_had_earned(tmp_path):
+    rng = np.random.default_rng(0)
+    regime = np.repeat(np.resize([0.004, -0.004], 15), 100)
+    close = 100 * (1 + pd.DataFrame(regime[:, None] + rng.normal(0, 0.01, (1500, 3)))).cumprod()
+    run = trained(close.set_axis(pd.bdate_range("2005", periods=1500)).add_prefix("S"), tmp_path, test_start="none")
+    assert run.result["refitted"]
+    assert 0 < run.result["validation"]["timing_trust"] == pytest.approx(run.model().policy.timing_trust.item())

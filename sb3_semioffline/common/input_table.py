@@ -16,6 +16,7 @@ class InputTable:
         n_indicators = policy.features_extractor.n_indicators
         n_whole = policy.market_view.n_columns if policy.market_view else 0
         n_factors = simulator.market.factors.shape[-1]
+        # Those of the parts of `_row`.
         self.widths = [n_indicators, n_factors, n_indicators, N_RISK, n_indicators, 1, 1, 1, n_whole]
         self.days = DayTable(self._row, simulator, range(n_days), policy.device)
 

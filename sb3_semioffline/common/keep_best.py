@@ -60,7 +60,7 @@ class KeepBest(BaseCallback):
     :param fall_back: For a model that has been trained before: measure against the weights that it starts with,
         and pull back to those
     :ivar best: The kept checkpoint's ``score`` and ``step``; on a portfolio also ``excess``, ``t``, ``luck`` and
-        ``trust``, and ``timing_t`` and ``timing_trust``
+        ``trust``, and ``timing_t``, ``timing_trust`` and ``timing_strength``
     :ivar last_weights: The weights that training ended with
     """
 
@@ -236,11 +236,14 @@ class KeepBest(BaseCallback):
                 weights[name] = first.lerp(self._trusted_weights[name], self.best["trust"])
         return weights
 
+    def _with_last_timing(self) -> BasePolicy:
+        return self._policy_with(self.best_weights | {name: self.averaged_weights[name] for name in TIMING_WEIGHTS})
+
     def _judge_timing(self) -> None:
         without = self._policy_with(self.best_weights)
-        timed = self._policy_with(self.best_weights | {name: self.averaged_weights[name] for name in TIMING_WEIGHTS})
+        timed = self._with_last_timing()
         timing = judge_timing(timed, without, self.envs, self.model.get_vec_normalize_env())
-        self.best |= {"timing_t": timing.t, "timing_trust": timing.trust}
+        self.best |= {"timing_t": timing.t, "timing_trust": timing.trust, "timing_strength": timing.strength}
         if timing.trust:
             self.best_weights = timed.state_dict()
 

@@ -12,7 +12,7 @@ from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
 from sb3_semioffline.simulation.simulator import State
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class PreparedPolicy:
     """
     It gives the actions of ``predict``. A day's row is made of that day's observation alone, so preparing later days
@@ -24,6 +24,9 @@ class PreparedPolicy:
     policy: AssetPolicy
     simulator: PortfolioSimulator
     _rows: np.ndarray = field(init=False)  # for each day of the market, its row in what is prepared, or -1
+    _states: th.Tensor = field(init=False)
+    _present: th.Tensor = field(init=False)
+    _actions: np.ndarray = field(init=False)  # only for a policy that does not read the account
 
     def __post_init__(self) -> None:
         self._rows = np.full(len(self.simulator.market.dates), -1)

@@ -39,4 +39,7 @@ class Refit(KeepBest):
 
     def _judge_timing(self) -> None:
         if self.chosen.get("timing_trust"):
-            super()._judge_timing()
+            weights = self._with_last_timing().state_dict()
+            weights["actor.timing.weight"] *= self.chosen["timing_strength"]
+            weights["timing_trust"].fill_(self.chosen["timing_trust"])
+            self.best_weights = weights

@@ -13,7 +13,6 @@ from sb3_semioffline.simulation.portfolio_simulator import PortfolioSimulator
 
 # The prior is tried at these strengths. A weaker one suits a mandate that caps weights, or makes trading dear.
 STRENGTHS = (1.0, 0.5, 0.25)
-FROM_THE_PRIOR = "Starts from the low-risk prior"
 EVIDENCE = 2.0  # the t-statistic of its gain, below which the benchmark is kept
 
 
@@ -72,4 +71,6 @@ def start_from_prior(model: BaseAlgorithm) -> str:
     view.prior_trust.fill_(best_strength)
     if not best_strength:
         return "Starts from the benchmark, as the low-risk prior would not have lowered the risk on the training days."
-    return f"{FROM_THE_PRIOR}, at {best_strength:.0%} of its strength. It is a rule, with no fitted weights."
+    return (
+        f"Starts from the low-risk prior, at {best_strength:.0%} of its strength. It is a rule, with no fitted weights."
+    )

@@ -25,10 +25,11 @@ MAGNIFICATIONS = (1, 3, 9, 27, 81)
 
 
 class Timing(NamedTuple):
-    """The t-statistic of timing's gain by the objective, and the trust that it earns."""
+    """The t-statistic of timing's gain by the objective, the trust that it earns, and its magnification."""
 
     t: float
     trust: float
+    strength: float = 1.0
 
 
 @th.no_grad()
@@ -70,4 +71,4 @@ def judge_timing(
         if t_statistic(PooledValidation(envs, without).excess(timed, normaliser).daily) < HARM:
             trust = 0.0
             set_trust(timed, selection_trust, trust)
-    return Timing(t, trust)
+    return Timing(t, trust, best)

@@ -1,5 +1,6 @@
 """Features from tables of their own, joined to the prices as of each close."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -117,7 +118,7 @@ def with_signals(prices: Prices, inputs: Inputs, spelling: Spelling, timing: Tim
         return prices
     extras = dict(prices.extras)
     signals: dict[str, str] = {}
-    notes = []
+    notes: list[str] = []
     for entry in inputs.signals:
         if entry["data"] is IN_MEMORY:
             raise UserError("a table of signals was in memory, and covers only the run's own days; pass signals again")
@@ -126,10 +127,12 @@ def with_signals(prices: Prices, inputs: Inputs, spelling: Spelling, timing: Tim
             entry.get("date_format", spelling.date_format),
             entry.get("decimal", spelling.decimal),
         )
+        if re.fullmatch(r"\d+ ?m", str(entry["lag"])):
+            raise UserError(f"a lag of {entry['lag']} could be minutes or months; write it as 3min or 3M")
         lag = None if entry["lag"] is None else duration("lag", entry["lag"])
         source = describe(entry["data"])
         for name, read in read_features(
-            entry["data"], prices, inputs.names, own_spelling, timing.timezone, entry.get("name")
+            entry["data"], prices, inputs.names, own_spelling, timing.timezone, entry.get("name"), notes
         ).items():
             if signals.setdefault(name, source) != source or (name in extras and name not in prices.extras):
                 raise UserError(f"{signals[name]} and {source} both have a feature {name!r}; rename one")

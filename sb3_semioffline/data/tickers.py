@@ -56,11 +56,10 @@ class TickerFinder:
 
     def lookalikes(self, ticker: str) -> list[str]:
         """The tickers that differ from this one only by a suffix, a class mark or an exchange."""
-        parts = _parts(ticker)
-        if len(parts) > MOST_PARTS:
-            return []
+        # What stands before a colon can be the exchange, as in NYSE:JPM, or the symbol, as in JPM:US.
+        roots = {parts[0] for parts in (_parts(ticker), _parts(ticker.replace(":", "."))) if len(parts) <= MOST_PARTS}
 
         def is_alike(own: tuple[str, ...]) -> bool:
-            return own[0] == parts[0] or (len(own) > 1 and own[0] + own[1] == parts[0])  # BRKB for BRK-B
+            return own[0] in roots or (len(own) > 1 and own[0] + own[1] in roots)  # BRKB for BRK-B
 
         return [self.tickers[place] for own, place in self._by_parts.items() if is_alike(own)]

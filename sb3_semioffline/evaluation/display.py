@@ -23,6 +23,9 @@ FIGURES = {
     "deflated_sharpe": ("Deflated", "{:.2f}"),
 }
 
+# Those that a table with a row for each run or span shows.
+MAIN_FIGURES = ("annual_return", "volatility", "sharpe", "max_drawdown", "turnover")
+
 
 def format_figures(figures: pd.DataFrame) -> pd.DataFrame:
     """From numbers with a column for each portfolio, to text with a row for each."""
@@ -33,7 +36,8 @@ def format_rows(table: pd.DataFrame) -> pd.DataFrame:
     """As text. A column that is not one of the ``FIGURES`` keeps its name."""
     columns = {}
     for name, values in table.items():
-        heading, style = FIGURES.get(str(name), (str(name), "{}"))
+        is_figure = name in FIGURES and values.dtype.kind == "f"
+        heading, style = FIGURES[str(name)] if is_figure else (str(name), "{}")
         as_text = stamp if values.dtype.kind == "M" else style.format
         columns[heading] = values.map(as_text).where(values.notna(), "-")
     return pd.DataFrame(columns)

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.common.agents import PlayedAgent
+from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.data.times import stamp
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.evaluation.display import as_html
 from sb3_semioffline.evaluation.strategies import mean_of
 from sb3_semioffline.evaluation.track import SHARE_DECIMALS
 from sb3_semioffline.files import refuse_overwrite, to_csv, write_text
+from sb3_semioffline.market.spans import days_up_to
 from sb3_semioffline.simulation.account import Account, mark
 from sb3_semioffline.simulation.simulator import Simulator, State, Strategy
 
@@ -99,6 +101,12 @@ class Opening(NamedTuple):
     first_day: int
     resumed: tuple[int, Account] | None = None
 
+    @classmethod
+    def after(cls, prices: Prices, last_seen: str, warm_up: int) -> "Opening":
+        """A backtest begins with the first unseen day. On earlier days it is one in-sample, from the very first."""
+        is_in_sample = prices.dates[-1] < pd.Timestamp(last_seen)
+        return cls(warm_up if is_in_sample else max(days_up_to(prices, last_seen), warm_up))
+
     def fractional_account(self, simulator: Simulator, strategy: Strategy, day: int) -> Account:
         """The portfolio that lots follow, traded up to the close of ``day`` as in the backtest."""
         in_fractions = simulator.in_fractions
@@ -117,6 +125,7 @@ def make_orders(
     cash: float,
     opening: Opening,
     delisted: np.ndarray,
+    now: bool = False,
 ) -> Orders:
     """
     The orders at the market's last close.
@@ -124,6 +133,7 @@ def make_orders(
     :param members: The agent, or those of an ensemble
     :param shares: Holdings as a broker counts them, unadjusted
     :param delisted: Whether each asset's prices have ended for good
+    :param now: Decide whatever the schedule says
     """
     market = simulator.market
     day = len(market.dates) - 1
@@ -140,11 +150,12 @@ def make_orders(
             "the cash and the holdings in the model's universe are worth nothing, so there is nothing to trade"
         )
     next_decision = simulator.schedule.describe_next(day, opening.first_day)
-    is_due = bool(simulator.schedule.is_due(day, min(opening.first_day, day)))  # type: ignore[arg-type]
+    # A run that has just been trained starts at once, on the eve of its backtest.
+    is_due = now or day == opening.first_day - 1 or bool(simulator.schedule.is_due(day, opening.first_day))  # type: ignore[arg-type]
     if not is_due and not account.shares.any():  # an account that is all cash starts now, as a backtest does
         opening = Opening(day)
         is_due = True
-    targets, adjusted_orders = _decide(simulator, members, account, opening, day)
+    targets, adjusted_orders = _decide(simulator, members, account, opening, day, is_due)
     orders = adjusted_orders / unit
     if simulator.mandate.lot:
         orders = orders.round(SHARE_DECIMALS)
@@ -174,7 +185,7 @@ def make_orders(
     }
     notes = [f"{cause}: {', '.join(items)}." for cause, items in named.items() if items]
     if not is_due:
-        notes.insert(0, "No decision is due at this close.")
+        notes.insert(0, "No decision is due at this close. If you have missed the last one, give --now.")
     spent = orders @ price + simulator.mandate.cost_rate * abs(orders) @ price
     if other_costs := simulator.broker.other_costs(day, market.close[day]):  # type: ignore[arg-type]
         spent += other_costs(adjusted_orders).sum()
@@ -192,7 +203,7 @@ def make_orders(
 
 
 def _decide(
-    simulator: Simulator, members: Sequence[Strategy], account: Account, opening: Opening, day: int
+    simulator: Simulator, members: Sequence[Strategy], account: Account, opening: Opening, day: int, is_due: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The targets, and the orders in adjusted shares, for a real account at the close of ``day``."""
     for member in members:
@@ -201,5 +212,5 @@ def _decide(
     strategy = mean_of(members)
     fractional = opening.fractional_account(simulator, strategy, day) if simulator.steers_fractions else None
     state = State(simulator.start(day).day, simulator.start(min(opening.first_day, day)).day, account, fractional)
-    targets = simulator.decide(state, strategy)
+    targets = simulator.limit(state, strategy(state)) if is_due else state.steered.weights
     return targets, simulator.orders(state, targets)

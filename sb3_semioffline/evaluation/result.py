@@ -25,7 +25,7 @@ MOMENT = 2.0  # seconds
 
 
 def figure_mapping(table: pd.DataFrame) -> dict[str, Figures]:
-    """The same for JSON, which has null for NaN."""
+    """A table of figures for JSON, which has null for NaN."""
     return table.astype(object).where(table.notna(), None).to_dict()
 
 

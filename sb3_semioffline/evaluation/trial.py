@@ -98,6 +98,11 @@ class Trial:
                 _ = self._agent_windows, self._agent_findings
         self._tracks = {"agent": self.agent}
 
+    def __getstate__(self) -> dict[str, object]:
+        """A strategy may be a function that cannot be pickled, so it is asked all that is left first."""
+        _ = self._agent_windows, self._agent_findings
+        return {name: value for name, value in vars(self).items() if name not in ("_members", "_strategy")}
+
     def track(self, name: str) -> Track:
         """The record of one of the portfolios."""
         check_choice("portfolio", name, self.names)

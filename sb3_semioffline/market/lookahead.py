@@ -95,7 +95,7 @@ def foresight(feature: pd.DataFrame, close: pd.DataFrame) -> str | None:
 
     returns = _ranks(close / close.shift() - 1)
     n_values = max(int((feature.notna() & close.notna()).sum().sum()), 1)
-    limit = max(IMPLAUSIBLE_CORRELATION, STANDARD_ERRORS / len(close) ** 0.5)
+    limit = max(IMPLAUSIBLE_CORRELATION, STANDARD_ERRORS / max(feature.notna().any(axis=1).sum(), 1) ** 0.5)
     # A later price shows in the feature itself, in its change, or in its ratio to today's price.
     for view in (feature, feature.diff(), feature / close):
         ranks = _ranks(view)

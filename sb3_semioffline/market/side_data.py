@@ -31,7 +31,7 @@ INDEX = "index"
 STALE_RATE = pd.Timedelta(days=45)
 
 
-def _is_table(setting: object) -> bool:
+def is_table(setting: object) -> bool:
     return isinstance(setting, TableSource)
 
 
@@ -43,7 +43,7 @@ def side_paths(settings: Mapping[str, Any]) -> list[Path]:
 
 def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings for prices that ``with_side_data`` has been through."""
-    return {**settings, **{name: STORED for name in SIDE_SETTINGS if _is_table(settings.get(name))}}
+    return {**settings, **{name: STORED for name in SIDE_SETTINGS if is_table(settings.get(name))}}
 
 
 def as_recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def with_side_data(prices: Prices, settings: Mapping[str, Any]) -> Prices:
         prices = _with_index_as_asset(prices)
     for name, attach in (("members", _with_members), ("cash_rate", _with_rates)):
         source = settings.get(name)
-        if not _is_table(source):
+        if not is_table(source):
             absent: dict[str, Any] = {name: None}
             prices = prices if getattr(prices, name) is None else replace(prices, **absent)
         elif not (isinstance(source, str) and source == STORED):

@@ -72,7 +72,7 @@ class Schedule(Generic[Array]):
 
     def describe_next(self, day: int, first_day: int) -> str:
         """When the decision after ``day`` is due, in words. Later trading days are not known yet."""
-        if first_day > day:
+        if first_day == day + 1:
             return "at the next close"
         if isinstance(self.rebalance, int):
             bars = self.rebalance - (day - first_day) % self.rebalance

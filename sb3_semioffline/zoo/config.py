@@ -77,8 +77,15 @@ class Config(Settings):
     frame_stack: Annotated[Count, Field(le=1000)] = 1
     callback: list[Part] = Field(default_factory=list)
     init: str | None = None
-    refit: bool = False
+    refit: bool | None = None
     other_markets: list[dict[str, Any]] = Field(default_factory=list)
+
+    @property
+    def refits(self) -> bool:
+        if self.refit is not None:
+            return self.refit
+        keeps_no_test = str(self.env_kwargs.get("test_start") or "").lower() == "none"
+        return keeps_no_test and self.validation is not None
 
     def extensions(self) -> Extensions:
         """The user's own classes that another process needs to run this config."""
@@ -142,9 +149,7 @@ def make_config(
         raise UserError("train always learns on the training span; move its end with --test-start")
     if run_settings["validation"] is None and env in MARKET_ENVS:
         run_settings["env_kwargs"].setdefault("validation_start", "none")  # no day is held back for nothing
-    holds_days_out = run_settings["validation"] is not None and env in MARKET_ENVS
-    is_for_trading = str(run_settings["env_kwargs"].get("test_start") or "").lower() == "none"
-    if run_settings.setdefault("refit", holds_days_out and is_for_trading) and not holds_days_out:
+    if run_settings.get("refit") and (run_settings["validation"] is None or env not in MARKET_ENVS):
         raise UserError("refit adds a market's validation days to its training days, and this run has none")
     return Config(
         algo=algo,

@@ -98,12 +98,14 @@ class Handover(TypedDict):
 
     :param first_day: The day from which decisions are counted
     :param wealth: With ``weights``: the fractional portfolio that lots follow, at the close of ``day``
+    :param renamed: For each ticker that an update has found renamed, its present name
     """
 
     first_day: str
     day: str
     wealth: float
     weights: dict[str, float]
+    renamed: dict[str, str]
 
 
 class Run:

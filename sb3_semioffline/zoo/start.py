@@ -56,13 +56,11 @@ def _start_from_run(model: BaseAlgorithm, config: Config, source: Run) -> str:
         sentence = f"Starts from the weights of {source.path}"
     else:
         share = _imitate(model, source)
-        sentence = (
-            f"Starts by imitating {source.path}, whose network or inputs differ; it has {share:.0%} of its actions"
-        )
+        sentence = f"Starts by imitating {share:.0%} of the actions of {source.path}, as its network or inputs differ"
     if not source.has_market:
         return f"{sentence}."
     mark_seen(model, source.data["last_seen"])
-    return f"{sentence}, which has seen the days up to {source.data['last_seen']}."
+    return f"{sentence}. That run has seen the days up to {source.data['last_seen']}."
 
 
 def _shapes(weights: dict[str, th.Tensor]) -> dict[str, th.Size]:

@@ -13,9 +13,9 @@ from stable_baselines3.common.logger import KVWriter, Logger, make_output_format
 
 from sb3_semioffline.common.env_access import one_market_env
 from sb3_semioffline.common.keep_best import KeepBest
+from sb3_semioffline.common.market_view import prior_trust_of
 from sb3_semioffline.common.refit import Refit
 from sb3_semioffline.common.seen import mark_seen
-from sb3_semioffline.common.starting import FROM_THE_PRIOR
 from sb3_semioffline.errors import UserError
 from sb3_semioffline.market.lookahead import leaking_features
 from sb3_semioffline.zoo.checkpoints import has_checkpoint, restore_checkpoint, save_model
@@ -143,7 +143,7 @@ def fit(
         if verbose:
             print(introduce(run, model), flush=True)
         interrupted = _learn(run, model, keep_best, callbacks, verbose)
-        if run.config.refit and keep_best is not None and not interrupted:
+        if run.config.refits and keep_best is not None and not interrupted:
             _refit(run, Refit(keep_best), str(model.device), callbacks, verbose)
     if interrupted:
         raise KeyboardInterrupt(f"Saved at step {model.num_timesteps}. Continue with: train --resume {run.path}")
@@ -177,7 +177,7 @@ def _learn(
         model.learn(steps_left, callbacks, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
         if keep_best is not None:  # the checkpoint must match the optimisers' state
             model.policy.load_state_dict(keep_best.last_weights)
-        supervisor.save(finished=not (supervisor.interrupted or run.config.refit))
+        supervisor.save(finished=not (supervisor.interrupted or run.config.refits))
     model.logger.close()
     return supervisor.interrupted
 
@@ -227,14 +227,14 @@ def _base_name(run: Run) -> str:
     """What validation measured the agent against."""
     if run.config.validation and run.config.validation.get("fall_back"):
         return "the run that it started from"
-    return "the prior" if run.start.startswith(FROM_THE_PRIOR) else "the benchmark"
+    return "the prior" if prior_trust_of(run.model(validated=True).policy) else "the benchmark"
 
 
 def conclude(run: Run) -> str:
     """What validation says of a finished run, and what to do next. It holds no figure from the test span."""
     lines = []
     if best := run.result.get("validation"):
-        base = _base_name(run)
+        base = _base_name(run) if "t" in best else ""
         figures = f"score {best['score']:.4g}"
         if "t" in best and not run.config.env_wrapper:  # a wrapper may have changed the reward's unit
             figures = f"{best['excess']:+.1%} a year over {base}"

@@ -14,6 +14,7 @@ from sb3_semioffline.data.readers.blocks import Block
 from sb3_semioffline.data.readers.body import Body, is_unnamed
 from sb3_semioffline.data.readers.columns import NAMES, PUBLISHED_NAMES, candidates, field_of, find_roles
 from sb3_semioffline.data.readers.containers import describe, open_tables
+from sb3_semioffline.data.readers.dates import read_date
 from sb3_semioffline.data.readers.grid import Grid
 from sb3_semioffline.data.readers.headers import find_header
 from sb3_semioffline.data.readers.layouts import unnamed_tickers
@@ -33,20 +34,30 @@ class FeatureTable(NamedTuple):
     is_market_wide: bool
 
 
-def _with_publication_dates(table: Table, spelling: Spelling) -> Spelling:
-    """Where a table says when each figure came out, that is its date, and not the end of the period."""
-    if "date" not in spelling.columns:
-        for row in table.head:
-            for column in candidates(row, PUBLISHED_NAMES):
-                return replace(spelling, columns={**spelling.columns, "date": row[column]})
-    return spelling
+def _publication_column(table: Table, spelling: Spelling) -> str | None:
+    """
+    Where a table says when each figure came out, that is its date, and not the end of the period. Without a known
+    name for it, the latest of several columns of dates is taken, as that cannot be too early.
+    """
+    if "date" in spelling.columns:
+        return None
+    for row in table.head:
+        for column in candidates(row, PUBLISHED_NAMES):
+            return row[column]
+    usual_dates = {}
+    for cells in zip(*table.head, strict=True):
+        readings = [read_date(cell, spelling.date_format, serials=False).days for cell in cells]
+        dates = sorted(min(days.values()) for days in readings if days)
+        first = next((row for row, days in enumerate(readings) if days), 0)
+        if first and cells[first - 1] and 2 * len(dates) > sum(map(bool, cells[first:])):
+            usual_dates[cells[first - 1]] = dates[len(dates) // 2]
+    return max(usual_dates, key=usual_dates.__getitem__) if len(usual_dates) > 1 else None
 
 
 def _read_table(
     table: Table, finder: TickerFinder, wanted: Collection[str], spelling: Spelling, own_name: str | None
 ) -> list[Block]:
     """Blocks whose fields are the features' names."""
-    spelling = _with_publication_dates(table, spelling)
     header = find_header(table, spelling)
     names = {i: name for i, name in enumerate(header.names) if i not in header.stamp_columns and not is_unnamed(name)}
     chosen = {role: name for role, name in spelling.columns.items() if role == "ticker"}
@@ -68,6 +79,11 @@ def _read_table(
         return [body.read_features({i: own_name}, None, name) for i, name in names.items()]  # a column a ticker
 
     named = {i: name for i, name in names.items() if name in wanted}
+    alike = [name for name in names.values() if finder.lookalikes(name)]
+    if ticker_column is None and not named and 2 * len(alike) > len(names):
+        raise UserError(
+            f"{table.source} has {listing(alike, 5)}; spell them as the prices do: {listing(finder.tickers, 5)}"
+        )
     closes = {i: own_name for i, name in names.items() if field_of(name) == "close"}
     if not named and ticker_column is None and len(closes) == 1:  # an index's bars
         named = closes
@@ -97,7 +113,8 @@ def read_features(
     wanted: Collection[str],
     spelling: Spelling,
     zone: str | None,
-    name: str | None = None,
+    name: str | None,
+    notes: list[str],
 ) -> dict[str, FeatureTable]:
     """
     The features in a file, a folder or a DataFrame, by name.
@@ -105,12 +122,19 @@ def read_features(
     :param wanted: Of a table that has any of these columns, only they are read
     :param zone: That of the prices' times
     :param name: That of a feature whose columns are tickers or an index's bars; by default its file's
+    :param notes: Is added to
     """
     for role in spelling.columns:
         check_choice("column of a signal", role, ("date", "ticker"))
     source = describe(data)
     finder = TickerFinder(prices.tickers)
-    read = [block for table in open_tables(data) for block in _read_table(table, finder, wanted, spelling, name)]
+    read = []
+    for table in open_tables(data):
+        own_spelling = spelling
+        if column := _publication_column(table, spelling):
+            own_spelling = replace(spelling, columns={**spelling.columns, "date": column})
+            notes.append(f"Took the figures of {table.source} to be known on their {column}")
+        read += _read_table(table, finder, wanted, own_spelling, name)
     blocks = [_on_the_prices_clock(block, prices, zone) for block in read if block.fields]
     if not blocks:
         raise UserError(f"{source} has no column of numbers beside its dates")

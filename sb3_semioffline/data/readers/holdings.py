@@ -230,7 +230,10 @@ def _settle_cash(source: str, own: float | None, given: float | None, on_margin:
     if given is None:
         if own is None:
             hint = "; CASH in capitals is one of the assets" if is_ticker else ""
-            raise UserError(f"{source} has no row for cash; give --cash AMOUNT, or add one such as cash,0{hint}")
+            raise UserError(
+                f"{source} has no row for cash; give --cash AMOUNT, with any money-market fund that you would spend, "
+                f"or add a row such as cash,0{hint}"
+            )
         return own
     _check_amount("--cash", _Entry("the cash", given), given, on_margin)
     if own is not None and not math.isclose(own, given, abs_tol=0.005):

@@ -20,6 +20,7 @@ from sb3_semioffline.simulation.trading_simulator import TradingSimulator
 COVARIANCE = "covariance"
 HOLDINGS = "holdings"
 PRICE = "price"
+POSITION_COLUMNS = ("target", "aim", "neutral")  # in a table of positions, these stand beside the inputs
 ORDERINGS = 8  # the random orders in which inputs are switched on
 FLAT = 1e-9
 
@@ -56,7 +57,8 @@ class Switchboard:
         else:
             others = {COVARIANCE: market.variances(states.day) ** 0.5}
         others[HOLDINGS] = states.account.weights
-        self.names = [*market.names[:-1], *others]
+        taken = (*others, *POSITION_COLUMNS)
+        self.names = [*(f"{name} (feature)" if name in taken else name for name in market.names[:-1]), *others]
         self.values = np.dstack([self.indicators, *others.values()])
 
     def aim(self, is_on: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from sb3_semioffline.common.agents import Agent, ModelAgent
 from sb3_semioffline.data.times import stamp
 from sb3_semioffline.evaluation.attribution import Attribution, largest_parts
 from sb3_semioffline.evaluation.diagnosis import diagnose_agent
-from sb3_semioffline.evaluation.explain.drivers import contributions, rank_drivers
+from sb3_semioffline.evaluation.explain.drivers import POSITION_COLUMNS, contributions, rank_drivers
 from sb3_semioffline.evaluation.track import Track, benchmark_track
 from sb3_semioffline.files import refuse_overwrite, to_csv, write_text
 
@@ -76,13 +76,13 @@ class Explanation:
 
     def _shown_positions(self) -> pd.DataFrame:
         top = self.positions[self.positions["target"].abs() > NEGLIGIBLE].head(SHOWN_ROWS)
-        table = top.iloc[:, :3].map("{:z.2%}".format)
+        table = top.iloc[:, : len(POSITION_COLUMNS)].map("{:z.2%}".format)
         if not self.values.empty:
             table["largest parts (the input's value)"] = [self._reasons(ticker) for ticker in top.index]
         return table
 
     def _reasons(self, ticker: str) -> str:
-        parts = self.positions.loc[ticker].iloc[3:]
+        parts = self.positions.loc[ticker].iloc[len(POSITION_COLUMNS) :]
         largest = parts.abs()[parts.abs() > NEGLIGIBLE].nlargest(SHOWN_REASONS).index
         return ", ".join(f"{parts[name]:+.2%} {name} ({self.values.loc[ticker, name]:.2f})" for name in largest) or "-"
 

@@ -127,6 +127,7 @@ def make_parser() -> Parser:
     orders.add_argument("--holdings", required=True, metavar="FILE", help="ticker,shares, or a broker's export")
     orders.add_argument("--cash", type=amount, metavar="AMOUNT", help="where the holdings have no row for cash")
     orders.add_argument("--as-of", metavar="DATE", help="decide at the last close by then; by default the latest")
+    orders.add_argument("--now", action="store_true", help="decide even if the schedule has no decision due")
     orders.add_argument("--out", metavar="FILE", help="also write them as CSV")
 
     update = command("update", "Make a new run that starts from an old one, and has learned from newer days too.")

@@ -148,7 +148,9 @@ def backtest(args: Namespace) -> int:
 def orders(args: Namespace) -> int:
     from sb3_semioffline.zoo.inference.run_orders import orders_for
 
-    result = orders_for(args.runs, args.holdings, **given(args, "data", "tickers", "as_of", "cash"), **reading(args))
+    result = orders_for(
+        args.runs, args.holdings, **given(args, "data", "tickers", "as_of", "cash", "now"), **reading(args)
+    )
     if args.out:
         result.save(args.out)
     print(result)

@@ -127,8 +127,9 @@ class Ensemble:
         market = self.simulator.market
         handovers = [run.handover for run in self.runs if run.handover is not None]
         days = {(handover["first_day"], handover["day"]) for handover in handovers}
-        if len(handovers) < len(self.runs) or len(days) > 1 or market.dates[-1] < pd.Timestamp(handovers[0]["day"]):
-            return Opening(max(self.first_unseen, self.warm_up))
+        is_handed_over = len(handovers) == len(self.runs) and len(days) == 1
+        if not (is_handed_over and pd.Timestamp(handovers[0]["day"]) in market.dates):
+            return Opening.after(market.prices, self.last_seen, self.warm_up)
         first_day, day = (max(days_up_to(market.prices, date) - 1, 0) for date in days.pop())
         weights = pd.DataFrame([handover["weights"] for handover in handovers], columns=market.tickers, dtype=float)
         wealth = np.float64(handovers[0]["wealth"])
@@ -137,7 +138,7 @@ class Ensemble:
 
     def hand_over(self, renamed: Mapping[str, str]) -> Handover:
         """
-        The same for a successor, at the last close.
+        What a successor needs to go on from the last close.
 
         :param renamed: The successor's names for some tickers
         """
@@ -147,13 +148,22 @@ class Ensemble:
         account = self.simulator.start(day).account
         if self.simulator.steers_fractions:
             account = opening.fractional_account(self.simulator, mean_of(list(self.agents.values())), day)
+        first_day = min(opening.first_day, day)
+        if isinstance(period := self.simulator.mandate.rebalance, int):  # the latest decision, which later files hold
+            first_day = day - (day - first_day) % period
         held = zip(market.tickers, account.weights.tolist(), strict=True)
         return {
-            "first_day": market.prices.label(min(opening.first_day, day)),
+            "first_day": market.prices.label(first_day),
             "day": market.prices.label(day),
             "wealth": float(account.wealth),
             "weights": {renamed.get(ticker, ticker): weight for ticker, weight in held if weight},
+            "renamed": {was: renamed.get(now, now) for was, now in self.renamed.items()} | dict(renamed),
         }
+
+    @property
+    def renamed(self) -> dict[str, str]:
+        """As in ``Handover``."""
+        return {was: now for run in self.runs if run.handover for was, now in run.handover["renamed"].items()}
 
     def days(self, start: Date | None = None, end: Date | None = None) -> range:
         """The days of a backtest: by default, all that follow both the last day seen and the warm-up."""

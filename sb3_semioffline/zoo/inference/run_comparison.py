@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from sb3_semioffline.data.times import latest, stamp
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.evaluation.display import format_rows
+from sb3_semioffline.evaluation.display import MAIN_FIGURES, format_rows
 from sb3_semioffline.evaluation.statistics import SIGNIFICANT
 from sb3_semioffline.evaluation.track import Track, benchmark_track
 from sb3_semioffline.evaluation.verdict import Verdict
@@ -24,7 +24,6 @@ from sb3_semioffline.zoo.inference.ensemble import Ensemble, Runs, count_trials,
 from sb3_semioffline.zoo.inference.run_prices import input_paths, option_paths, stored_or_given
 from sb3_semioffline.zoo.runs import Run
 
-SHOWN = ("annual_return", "volatility", "sharpe", "max_drawdown", "turnover")
 COMMON = ["start", "end", "trials"]
 SPANS = ("first_trained", "last_seen")
 LONGEST_SETTING = 28
@@ -45,7 +44,7 @@ def compare_runs(
     A row a run: the settings that differ, and the figures and the verdict against its own benchmark.
 
     ``deflated_sharpe`` allows for choosing the best of ``trials`` runs: these, and the others beside them on the same
-    tickers. ``start`` and ``end`` are the days that all rows cover.
+    tickers. ``start`` and ``end`` are the days that all rows cover. Any notes are in its ``attrs["notes"]``.
 
     :param runs: Runs or their folders. A folder that holds runs, such as a sweep's, stands for all of them
     :param data: Prices to use in place of those stored with the runs; ``reading`` says how to read them
@@ -61,6 +60,13 @@ def compare_runs(
         Ensemble.assemble([run], [prices], rules=rules)
         for run, prices in zip(opened, stored_or_given(opened, data, rules or {}, reading), strict=True)
     ]
+    for run, ensemble in zip(opened, ensembles, strict=True):
+        if len(ensemble.simulator.market.dates) - ensemble.first_unseen < 2:
+            prices = "its stored prices" if data is None else ensemble.simulator.market.prices.source
+            raise UserError(
+                f"{run.path} has seen the days up to {run.data['last_seen']}, where {prices} end; leave it out, "
+                "or give newer prices with --data"
+            )
     last = min(ensemble.simulator.market.dates[ensemble.days(end=end)[-1]] for ensemble in ensembles)
     first = max(ensemble.simulator.market.dates[ensemble.days(start)[0]] for ensemble in ensembles)
     last_seen = latest(*(run.data["last_seen"] for run in opened))
@@ -76,6 +82,7 @@ def compare_runs(
     rows = [_judge(ensemble, ensemble.days(first, last), trials) for ensemble in ensembles]
     table = pd.concat([_differing_settings(opened), pd.DataFrame(rows)], axis=1)
     table = table.assign(start=first, end=last, trials=trials).set_axis(pd.Index(_names(opened), name="run"))
+    table.attrs["notes"] = list(dict.fromkeys(note for ensemble in ensembles for note in ensemble.notes))
     if out is not None:
         write_text(out, to_csv(table.reset_index()))
     return table
@@ -84,7 +91,8 @@ def compare_runs(
 def _runs_within(paths: Runs) -> list[Run]:
     found = []
     for path in map(Path, [paths] if isinstance(paths, str | PathLike) else paths):
-        found += [model.parent for model in sorted(path.rglob("[!.]*/best_model.zip"))] or [path]
+        inside = [model.parent for model in sorted(path.rglob("[!.]*/best_model.zip"))]
+        found += [run for run in inside if Run(run).has_market] or [path]
     return open_runs(list(dict.fromkeys(run.path.resolve() for run in open_runs(found))))
 
 
@@ -97,8 +105,11 @@ def _names(runs: list[Run]) -> list[str]:
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in settings.items():
-        if name in ("hyperparams", "env_kwargs") and not prefix:
-            flat |= _flattened(value or {}, "")
+        if name == "env_kwargs" and not prefix:
+            flat |= _flattened(value)
+        elif name == "hyperparams":  # both can have a reward_scale
+            own = _flattened(value)
+            flat |= {f"{name}.{key}" if key in settings["env_kwargs"] else key: own[key] for key in own}
         elif isinstance(value, dict) and (name == "validation" or name.endswith("_kwargs")):
             flat |= _flattened(value, f"{prefix}{name}.")
         else:
@@ -120,7 +131,9 @@ def _settings_of(run: Run) -> dict[str, Any]:
     settings = {name: value for name, value in _flattened(dict(run.config)).items() if name not in (*DATES, "coverage")}
     tickers = run.data["tickers"]
     spans = dict(zip(SPANS, (run.data["train"][0], run.data["last_seen"]), strict=True))
-    return settings | spans | {"tickers": f"{' '.join(tickers)} ({len(tickers)})"}
+    tables = run.config.env_kwargs.get("signals") or []
+    signals = " ".join(f"{Path(str(table['data'])).stem}@{table['lag'] or 0}" for table in tables)
+    return settings | spans | {"tickers": f"{' '.join(tickers)} ({len(tickers)})", "signals": signals or None}
 
 
 def _judge(ensemble: Ensemble, days: range, trials: int) -> dict[str, Any]:
@@ -132,7 +145,7 @@ def _judge(ensemble: Ensemble, days: range, trials: int) -> dict[str, Any]:
     deflated = verdict.deflated_excess_sharpe
     figures = pd.Series(track.figures(), dtype=float)
     return {
-        **figures[list(SHOWN)],
+        **figures[list(MAIN_FIGURES)],
         "sharpe_difference": verdict.sharpe_difference,
         "deflated_sharpe": math.nan if deflated is None else deflated,
         "verdict": verdict.word,
@@ -149,4 +162,4 @@ def describe_comparison(table: pd.DataFrame) -> str:
         f"{text.to_string()}\n\n"
         f"Choosing among these counts as {trials} trial(s), with any other runs on these tickers in their folders. "
         f"A verdict does not allow for that choice. The deflated Sharpe ratio does; {SIGNIFICANT} is significant."
-    )
+    ) + "".join(f"\nNote: {note}" for note in table.attrs["notes"])

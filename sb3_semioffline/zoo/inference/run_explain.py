@@ -40,7 +40,7 @@ def explain_run(
     :param groups: By name, the tickers to sum the gain over; by default the mandate's groups
     """
     run = Run(path)
-    (prices,) = prices_for([run], data, as_of, reading)
+    (prices,) = prices_for([run], data, tickers, as_of, reading)
     ensemble = Ensemble.assemble([run], [up_to(as_of, prices, run.warm_up)], tickers)
     simulator = ensemble.simulator
     market = simulator.market

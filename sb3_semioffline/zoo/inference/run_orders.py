@@ -1,7 +1,7 @@
 """Orders from stored runs, or from a model in memory."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -34,14 +34,17 @@ from sb3_semioffline.market.calendar import Calendar
 from sb3_semioffline.market.listings import last_priced_days
 from sb3_semioffline.market.lookahead import leaking_features
 from sb3_semioffline.market.side_data import SIDE_SETTINGS, as_stored, side_paths, with_side_data
-from sb3_semioffline.market.spans import Date, days_known_by, days_up_to
+from sb3_semioffline.market.spans import Date, days_known_by
 from sb3_semioffline.market.spec import LASTING, MarketSpec, PriceSource
 from sb3_semioffline.simulation.simulator import Simulator, Strategy
 from sb3_semioffline.simulation.trading_simulator import TradingSimulator
 from sb3_semioffline.zoo.inference.ensemble import Ensemble, Runs, open_runs
+from sb3_semioffline.zoo.inference.history import with_earlier_days
 from sb3_semioffline.zoo.inference.run_prices import (
     Tickers,
     check_reading,
+    choose_universe,
+    functions_of,
     has_source,
     input_paths,
     option_paths,
@@ -61,6 +64,7 @@ class Desk:
     The agents, set up on the prices up to the day of the decision.
 
     :param all_prices: With any later days. They tell an asset that is suspended from one that is delisted
+    :param renamed: The present names of tickers that have changed
     """
 
     simulator: Simulator
@@ -69,6 +73,7 @@ class Desk:
     opening: Opening
     notes: list[str]
     inputs: list[Path]
+    renamed: Mapping[str, str] = field(default_factory=dict)
 
 
 def orders_for(
@@ -79,6 +84,7 @@ def orders_for(
     tickers: Tickers = None,
     as_of: Date | None = None,
     cash: float | None = None,
+    now: bool = False,
     env: AnyEnv | None = None,
     **reading: Any,
 ) -> Orders:
@@ -93,6 +99,7 @@ def orders_for(
     :param as_of: The day at whose close to decide; by default the latest. With a time, it is the last bar that
         has ended by then
     :param cash: The account's cash, where the holdings have no entry ``cash``
+    :param now: Decide at this close even if the mandate's schedule has no decision due
     :param env: For a model: the env whose settings and wrappers it acts in; by default its own
     :param reading: How to read ``data``; ``features`` gives the functions that a run was trained with, and
         ``members`` and ``cash_rate`` newer tables
@@ -115,10 +122,16 @@ def orders_for(
     notes += [f"The feature {name!r} looks ahead: {trace}." for name, trace in leaking_features(prices).items()]
     if COMPOUNDED in prices.notes:
         raise UserError(f"{prices.source} holds returns, and orders are counted at prices; give those with --data")
-    held = read_holdings(holdings, prices.tickers, reading.get("decimal"), simulator.mandate.on_margin, cash)
+    former = {was: now for was, now in desk.renamed.items() if was not in prices.tickers}
+    held = read_holdings(
+        holdings, [*prices.tickers, *former], reading.get("decimal"), simulator.mandate.on_margin, cash
+    )
     notes += held.notes
+    for was in former.keys() & held.shares.keys():
+        held.shares[former[was]] = held.shares.get(former[was], 0.0) + held.shares.pop(was)
+        notes.append(f"Counted {was} as {former[was]}, its present name.")
     delisted = _delisted(prices, desk.all_prices, simulator.market.calendar)
-    orders = make_orders(simulator, desk.members, held.shares, held.cash, desk.opening, delisted)
+    orders = make_orders(simulator, desk.members, held.shares, held.cash, desk.opening, delisted, now)
 
     start = simulator.mandate.cash
     if isinstance(simulator, TradingSimulator) and not 1 / FAMILIAR_WEALTH < orders.wealth / start < FAMILIAR_WEALTH:
@@ -132,21 +145,50 @@ def _desk_of_runs(
     runs: Runs, data: PriceSource | None, tickers: Tickers, as_of: Date | None, reading: dict[str, Any]
 ) -> Desk:
     opened = open_runs(runs)
-    prices = prices_for(opened, data, as_of, reading)
+    prices = prices_for(opened, data, tickers, as_of, reading)
     warm_up = max(run.warm_up for run in opened)
     ensemble = Ensemble.assemble(opened, [up_to(as_of, own, warm_up) for own in prices], tickers)
     members = list(ensemble.agents.values())
-    return Desk(ensemble.simulator, members, prices[0], ensemble.opening(), ensemble.notes, input_paths(opened))
+    return Desk(
+        ensemble.simulator,
+        members,
+        prices[0],
+        ensemble.opening(),
+        ensemble.notes,
+        input_paths(opened),
+        ensemble.renamed,
+    )
 
 
-def prices_for(runs: list[Run], data: PriceSource | None, as_of: Date | None, reading: dict[str, Any]) -> list[Prices]:
+def prices_for(
+    runs: list[Run], data: PriceSource | None, tickers: Tickers, as_of: Date | None, reading: dict[str, Any]
+) -> list[Prices]:
     """Each run's latest prices. Without ``data``, they are its own if those reach ``as_of``, else its source's."""
     check_reading(reading)
     asks_for_newer = data is not None or any(name in reading for name in ("refresh", "signals", *SIDE_SETTINGS))
     own_prices_reach = as_of is not None and _reaches(runs[0], as_of)
     if not asks_for_newer and (own_prices_reach or not has_source(runs[0])):
         return [run.prices for run in runs]
-    return read_for_each(runs, data, reading)
+    read = read_for_each(runs, data, reading)
+    return (
+        read
+        if tickers
+        else [_with_stored_history(run, prices, reading) for run, prices in zip(runs, read, strict=True)]
+    )
+
+
+def _with_stored_history(run: Run, prices: Prices, reading: dict[str, Any]) -> Prices:
+    """Prices that go on from the run's own get its earlier days, so that the indicators are those of its backtest."""
+    stored = run.intact_prices
+    if stored is None or prices.dates[0] > stored.dates[-1] or prices.dates[-1] < stored.dates[-1]:
+        return prices
+    if prices.dates[0] <= stored.dates[0] and not prices.extras:
+        return prices
+    own, notes = choose_universe(run, prices, None)
+    try:
+        return with_earlier_days(stored, own, functions_of(run, reading)).noting(*notes)
+    except UserError as error:  # they may be long enough by themselves
+        return prices.noting(f"The run's earlier days are not used: {error}")
 
 
 def _reaches(run: Run, as_of: Date) -> bool:
@@ -185,8 +227,8 @@ def _desk_of_model(
     agent = make_agent(model, env, len(known.dates) - 1, simulator=simulator)
 
     last_before_test = market_env.market.prices.label(market_env.spans.test.start - 1)
-    first_day = max(days_up_to(known, str(latest(last_seen(model), last_before_test))), warm_up)
-    return Desk(simulator, [agent], prices, Opening(first_day), [], spec.paths() + side_paths(env_settings))
+    opening = Opening.after(known, str(latest(last_seen(model), last_before_test)), warm_up)
+    return Desk(simulator, [agent], prices, opening, [], spec.paths() + side_paths(env_settings))
 
 
 def up_to(as_of: Date | None, prices: Prices, warm_up: int) -> Prices:

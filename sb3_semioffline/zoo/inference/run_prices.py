@@ -15,6 +15,7 @@ from sb3_semioffline.data.signals import Signals, signal_settings
 from sb3_semioffline.data.sources import to_tickers
 from sb3_semioffline.data.times import bar_length, describe_length
 from sb3_semioffline.errors import UserError, check_choice
+from sb3_semioffline.market.lookahead import Feature
 from sb3_semioffline.market.side_data import SIDE_SETTINGS, side_paths, with_side_data
 from sb3_semioffline.market.spec import LASTING, READING, MarketSpec, PriceSource
 from sb3_semioffline.simulation.mandate import Mandate
@@ -81,9 +82,14 @@ def spec_for(run: Run, data: PriceSource | None, reading: dict[str, Any]) -> Mar
     if isinstance(data, Prices):  # they have been read, and may hold the signals' columns already
         has_features = data.extras.keys() >= set(own["features"])
         settings |= {"bars": None} | ({"signals": None} if has_features else {})
-    functions = MarketSpec(run.config.env, features=reading.get("features", ())).named_features()
-    features = {name: functions.get(name) for name in own["features"]}
+    features = functions_of(run, reading)
     return MarketSpec.among(run.config.env, settings | reading | {"data": data, "features": features})
+
+
+def functions_of(run: Run, reading: dict[str, Any]) -> dict[str, Feature | None]:
+    """For each of the run's features: the function that the user gives for it, or None for a column."""
+    functions = MarketSpec(run.config.env, features=reading.get("features", ())).named_features()
+    return {name: functions.get(name) for name in run.config.env_kwargs["features"]}
 
 
 def read_with(run: Run, spec: MarketSpec, reading: dict[str, Any]) -> Prices:
@@ -103,6 +109,11 @@ def _in_place_of(own: list[dict[str, Any]], newer: Signals, lag: object) -> list
     given = signal_settings(newer, lag)
     if len(given) != len(own):
         raise UserError(f"the run has {len(own)} table(s) of signals; give a newer one for each, in their order")
+    own_names, given_names = (
+        [stem(one["data"]) for one in tables if isinstance(one["data"], str | Path)] for tables in (own, given)
+    )
+    if own_names != given_names and sorted(own_names) == sorted(given_names):
+        raise UserError(f"give the tables of signals in the run's order: {listing(own_names)}")
     merged = []
     for old, new in zip(own, given, strict=True):
         name = {"name": stem(old["data"])} if isinstance(old["data"], str) else {}
@@ -182,7 +193,8 @@ def _own_universe(run: Run, prices: Prices) -> tuple[Prices, list[str]]:
     if missing := [ticker for ticker in own if ticker_key(ticker) not in present and ticker not in excused]:
         raise UserError(
             f"{prices.source} has no prices up to {last} for {listing(missing, 20)}, which "
-            "the model needs; add them, or trade the file's own assets with --tickers all"
+            "the model needs; add them, or trade the file's own assets with --tickers all. If one was renamed, update "
+            "the run with prices that overlap its own by two months"
         )
     notes = []
     if n_others := len(prices.tickers) - len(found):

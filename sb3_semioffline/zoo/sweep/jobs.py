@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import threading
@@ -79,7 +80,9 @@ class Job:
             if self.values and isinstance(model, PortfolioSAC):
                 spans = one_market_env(model.get_env(), "a sweep").spans
                 callbacks.append(ValueCurves({"train": spans.train, "test": spans.test}))
-            return read_files(fit(begin(scratch, config, model), model, callbacks).path, KEPT_FILES)
+            files = read_files(fit(begin(scratch, config, model), model, callbacks).path, KEPT_FILES)
+            # An update is to name the run beside it, and not the copy here.
+            return files | {"config.yml": files["config.yml"].replace(f"{scratch}{os.sep}".encode(), b"")}
 
 
 def read_files(path: Path, names: Sequence[str]) -> dict[str, bytes]:
@@ -125,7 +128,9 @@ class JobMaker:
         fixed_universe = {"data": None, "tickers": prices.tickers, "coverage": 0}
         dates = self._fold_dates(market, prices, spans, fold)
         config = config.changed(env_kwargs=as_stored(config.env_kwargs) | dates | fixed_universe, n_threads=1)
-        if self.plan.update and config.validation is not None:  # as a model for trading would be
+        if (
+            self.plan.update and config.validation is not None and config.refit is None
+        ):  # as a model for trading would be
             config = config.changed(refit=True)
 
         files = None

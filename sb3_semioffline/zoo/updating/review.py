@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sb3_semioffline.common.agents import make_agent
+from sb3_semioffline.evaluation.display import MAIN_FIGURES
 from sb3_semioffline.evaluation.statistics import MIN_DAYS
 from sb3_semioffline.evaluation.strategies import mean_of
 from sb3_semioffline.evaluation.track import Track, benchmark_track
@@ -14,7 +15,6 @@ from sb3_semioffline.market.spans import days_up_to
 from sb3_semioffline.zoo.inference.ensemble import Ensemble
 
 DEVIATIONS = 1.96  # a range of 95%
-SHOWN = ("annual_return", "volatility", "sharpe", "max_drawdown", "turnover")
 
 
 class Review(NamedTuple):
@@ -30,8 +30,7 @@ def review(ensemble: Ensemble) -> Review:
     simulator = ensemble.simulator
     prices = simulator.market.prices
     last_day = len(prices.dates) - 1
-    # The first unseen return runs from the last close that was seen.
-    first_unseen = min(ensemble.first_unseen, last_day - 1)
+    first_unseen = min(ensemble.first_unseen, last_day - 1)  # a return needs two closes
     old_last_day = days_up_to(prices, run.data["dates"][1]) - 1
 
     agent = mean_of(list(ensemble.agents.values()))
@@ -61,7 +60,7 @@ def _figures(verdict: Verdict) -> dict[str, object]:
     return {
         "start": agent.dates[0],
         "end": agent.dates[-1],
-        **{name: np.nan if figures[name] is None else figures[name] for name in SHOWN},
+        **{name: np.nan if figures[name] is None else figures[name] for name in MAIN_FIGURES},
         "over_benchmark": (agent.returns - verdict.yardstick).mean() * agent.days_a_year,
         "sharpe_difference": verdict.sharpe_difference,
     }

@@ -35,9 +35,13 @@ def rolled_forward(run: Run, prices: Prices, n_known: int, window: int | None = 
     }
     whole = {"tickers": None, "start": None, "end": None, "coverage": 0}
     config = run.config.changed(env_kwargs=run.config.env_kwargs | whole | spans)
+    # The other markets keep their own assets and first days, unless there is a window.
+    inherited = {name: run.config.env_kwargs.get(name) for name in ("tickers", "start", "train_start", "coverage")}
+    in_window = {} if window is None else {"train_start": spans["train_start"]}
+    config = config.changed(other_markets=[inherited | changes | in_window for changes in config.other_markets])
     if not issubclass(algorithm_class(config.algo), Boosted):  # its trees are grown anew
         config = config.changed(init=str(run.path.resolve()))
     if config.validation is None:
         return config
     # Trust is earned again on the latest days, so that an edge that has died loses it.
-    return config.changed(validation=config.validation | {"fall_back": False}, refit=True)
+    return config.changed(validation=config.validation | {"fall_back": False})

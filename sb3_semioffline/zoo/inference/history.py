@@ -1,6 +1,8 @@
 """How newer prices differ from those that a run has stored, over the days that both hold."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from sb3_semioffline.data.options import listing
 from sb3_semioffline.data.prices import Prices, ticker_key
 from sb3_semioffline.data.times import stamp
 from sb3_semioffline.errors import UserError
+from sb3_semioffline.market.lookahead import Feature, causal_feature
 
 # A return that moves by less has only been rounded anew, as all are when a dividend rescales a history.
 RESTATED = 1e-3
@@ -32,8 +35,8 @@ def _returns(prices: Prices, days: pd.DatetimeIndex) -> pd.DataFrame:
 def renamed_tickers(old: Prices, new: Prices) -> dict[str, str]:
     """For each ticker that is gone, the new one that has its returns."""
     days = _common_days(old, new)
-    gone = _not_among(old.tickers, new.tickers)
-    candidates = _returns(new, days)[_not_among(new.tickers, old.tickers)]
+    gone = not_among(old.tickers, new.tickers)
+    candidates = _returns(new, days)[not_among(new.tickers, old.tickers)]
     renamed = {}
     for ticker, returns in _returns(old, days)[gone].items():
         moved = returns[returns.abs() > RESTATED]  # all assets agree on days without a move
@@ -44,9 +47,16 @@ def renamed_tickers(old: Prices, new: Prices) -> dict[str, str]:
     return renamed
 
 
-def _not_among(tickers: list[str], others: list[str]) -> list[str]:
+def not_among(tickers: list[str], others: list[str]) -> list[str]:
     keys = set(map(ticker_key, others))
     return [ticker for ticker in tickers if ticker_key(ticker) not in keys]
+
+
+def check_features_follow(old: Prices, new: Prices, renamed: dict[str, str]) -> None:
+    """A table of signals that still has the old name would leave the asset without them."""
+    for (was, now), (name, table) in product(renamed.items(), new.extras.items()):
+        if table[now].isna().all() and old.extras[name][was].notna().any():
+            raise UserError(f"{was} is now {now}, and the feature {name!r} has no values for that; rename it there too")
 
 
 def with_tickers_renamed(prices: Prices, names: dict[str, str]) -> Prices:
@@ -57,8 +67,8 @@ def describe_tickers(old: list[str], new: list[str], renamed: dict[str, str]) ->
     """:param new: With the old names for the ``renamed``"""
     changes = {
         "Renamed, as their returns show": [f"{was} is now {now}" for was, now in renamed.items()],
-        "No longer traded": _not_among(old, new),
-        "Newly traded": _not_among(new, old),
+        "No longer traded": not_among(old, new),
+        "Newly traded": not_among(new, old),
     }
     return [f"{change}: {listing(tickers, 20)}." for change, tickers in changes.items() if tickers]
 
@@ -73,7 +83,7 @@ def restatements(old: Prices, new: Prices) -> pd.DataFrame:
     found = [_differences("return", _returns(old, days)[tickers], _returns(new, days)[tickers], allowance)]
     for name, table in old.extras.items():
         was = table.loc[days, tickers]
-        now = new.extras[name].loc[days, tickers].fillna(was)  # a shorter file has not warmed a feature up
+        now = new.extras[name].loc[days, tickers]
         found.append(_differences(name, was, now, RESTATED_FEATURE * was.abs().to_numpy()))
     return pd.concat(found, ignore_index=True)
 
@@ -98,15 +108,21 @@ def describe_restatements(old: Prices, new: Prices, restated: pd.DataFrame) -> l
     last = min(old.dates[-1], new.dates[-1])
     changed_days = old.dates.symmetric_difference(new.dates)
     if changed := [stamp(day) for day in changed_days if first <= day <= last]:
-        notes.append(f"History was restated: {len(changed):,} earlier days have come or gone: {listing(changed, 5)}.")
+        notes.append(f"History was restated: these days have come or gone: {listing(changed, 5)}.")
     return notes
 
 
-def with_earlier_days(old: Prices, new: Prices) -> Prices:
-    """The new prices, after any older days that only the run has. Those are rescaled to meet them."""
-    if new.dates[0] <= old.dates[0]:
-        return new
+def with_earlier_days(old: Prices, new: Prices, functions: Mapping[str, Feature | None]) -> Prices:
+    """
+    The new prices, with any older days and values of features that only the run has. Those days are rescaled.
+
+    :param functions: Those of the features that have one, which is then applied to the whole history
+    """
     old = old.map(lambda table: table.reindex(columns=new.tickers))
+    dates = old.dates[old.dates < new.dates[0]].append(new.dates)
+    extras = {name: table.combine_first(old.extras[name]).loc[dates, new.tickers] for name, table in new.extras.items()}
+    if len(dates) == len(new.dates):
+        return replace(new, extras=extras)
     ratios = (new.close / old.close).bfill().iloc[0]
     goes_on = old.close.iloc[-1].notna() & new.close.notna().any()
     if unmatched := list(ratios.index[ratios.isna() & goes_on]):
@@ -130,7 +146,7 @@ def with_earlier_days(old: Prices, new: Prices) -> Prices:
         name: joined(getattr(old, name), getattr(new, name))
         for name in (*new.tables(), "index", "members", "cash_rate")
     }
-    dates = old.dates[old.dates < new.dates[0]].append(new.dates)
-    extras = {name: table.combine_first(old.extras[name]).loc[dates, new.tickers] for name, table in new.extras.items()}
     note = f"The days before {stamp(new.dates[0])} are those that the run had stored"
-    return replace(new, **parts, extras=extras).noting(note)
+    whole = replace(new, **parts, extras=extras).noting(note)
+    computed = {name: causal_feature(name, function, whole) for name, function in functions.items() if function}
+    return replace(whole, extras=extras | computed)
