@@ -30,6 +30,7 @@ LAST_TUNING_YEAR = 2016
 # A case gets the latest network whose last year ends before the case's validation begins.
 VINTAGES = (1993, 2007, 2009, 2012)
 PRETRAINING_STEPS = 200_000
+PRETRAINING = {"batch_size": 16, "horizon": 32, "learning_rate": 6e-3, "validation": None}
 # For pretraining: each market's first year with members. Coins begin after the last vintage.
 FIRST_YEARS = {
     "industries": 1965,
@@ -82,7 +83,7 @@ class Arena:
             "end": f"{last_year}-12-31",
             "test_start": "none",
         }
-        settings = {"env_kwargs": env_kwargs, "hyperparams": {"validation": None}, "init": init}
+        settings = {"env_kwargs": env_kwargs, "hyperparams": PRETRAINING, "init": init}
         run = so.train(
             "pretrainer", "Portfolio-v0", seed=0, n_timesteps=PRETRAINING_STEPS, folder=self.folder, **settings
         )
@@ -142,7 +143,7 @@ def table():
         rows[title] = {label: f"{mean(some, 'gain'):+.2f}" for label, some in (spans | by_market).items()}
         rows[title]["drawdown"] = f"{100 * mean(own, 'drawdown'):+.1f}"
         rows[title]["volatility"] = f"{mean(own, 'volatility'):+.0%}" if name == "agent" else ""
-        rows[title]["return a year"] = f"{100 * mean(own, 'return'):+.1f}" if name == "agent" else ""
+        rows[title]["median return"] = f"{100 * own['agent return'].median():+.1f}" if name == "agent" else ""
     return markdown(pd.DataFrame(rows).T)
 
 

@@ -325,3 +325,12 @@ def test_a_backtest_acts_as_predict_does(cls, bars):
     actions, _ = model.predict(track.simulator.observe(states), deterministic=True)
     assert actions[:, :-2].std() > 1e-3
     np.testing.assert_allclose(track.targets, track.simulator.targets(states, actions), atol=1e-6)
+
+
+def test_the_entropy_bonus_fades_if_it_is_asked_to(prices):
+    def halfway(fade_entropy):
+        model = SCMDPSAC("MultiInputPolicy", make_vec_env("Portfolio-v0", data=prices), fade_entropy=fade_entropy)
+        model._update_current_progress_remaining(50, 100)
+        return model.alpha.item()
+
+    assert (halfway(True), halfway(False)) == pytest.approx((0.025, 0.05))

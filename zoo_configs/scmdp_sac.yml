@@ -6,6 +6,8 @@ Portfolio-v0: &portfolio
   learning_rate: 3e-3
   ns_learning_rate: 3e-3
   stnr_learning_rate: 3e-3
+  ent_coef: 0.035
+  fade_entropy: true
   # The paper as written. It gives no sizes or rates; docs/algorithms.md says where each of these comes from.
   paper:
     policy: PaperPolicy
@@ -19,6 +21,7 @@ Portfolio-v0: &portfolio
     stnr_learning_rate: 1e-4
     buffer_size: 100000
     ent_coef: auto_0.1
+    fade_entropy: false
     gamma: 0.99
     tau: 0.005
     mask_ratio: 0.5

@@ -74,6 +74,8 @@ class PortfolioSAC(ReplaySAC):
     :param assets_per_update: With credit by asset, an update learns from this many, drawn at random. A policy
         that is tied to its assets learns from them all
     :param policy_delay: The actor learns once in this many updates
+    :param fade_entropy: Whether a fixed ``ent_coef`` falls linearly to 0 over a call of ``learn``. The bonus holds the
+        policy back, so validation can then choose among bolder and bolder checkpoints
     :param max_grad_norm: The gradient's norm is clipped to this
     :ivar lowest_value: With ``highest_value``, the range of the Q-values in the batches that have been checked
     """
@@ -98,6 +100,7 @@ class PortfolioSAC(ReplaySAC):
         assets_per_update: Annotated[Whole, Field(ge=2)] = 16,
         policy_delay: Count = 2,
         max_grad_norm: Positive = 10.0,
+        fade_entropy: bool = False,
         **kwargs: Any,
     ):
         if kwargs.get("use_sde") or kwargs.get("n_steps", 1) != 1:
@@ -106,6 +109,7 @@ class PortfolioSAC(ReplaySAC):
         self.assets_per_update = assets_per_update
         self.policy_delay = policy_delay
         self.max_grad_norm = max_grad_norm
+        self.fade_entropy = fade_entropy
         self.lowest_value = math.inf
         self.highest_value = -math.inf
         self._losses: dict[str, th.Tensor] = {}
@@ -135,7 +139,11 @@ class PortfolioSAC(ReplaySAC):
     @property
     def alpha(self) -> th.Tensor:
         """The entropy coefficient."""
-        return self.ent_coef_tensor if self.log_ent_coef is None else self.log_ent_coef.detach().exp()
+        if self.log_ent_coef is not None:
+            return self.log_ent_coef.detach().exp()
+        if self.fade_entropy:
+            return self.ent_coef_tensor * max(self._current_progress_remaining, 0)
+        return self.ent_coef_tensor
 
     def train(self, gradient_steps: int, batch_size: int = 32) -> None:
         """Make ``gradient_steps`` updates, each on ``batch_size`` replayed transitions."""
