@@ -54,7 +54,8 @@ def test_orders_on_a_day_with_one_price_keep_the_others_shares_in_cash(prices, t
     latest = dead.iloc[300:, :5].rename(columns=str.lower)
     latest.iloc[-1, 1:] = np.nan
     orders = orders_for(run, {"cash": 1000}, data=latest)
-    assert (orders.table["shares"] * orders.table["price"]).tolist() == pytest.approx([200, 0, 0, 0, 0], abs=10)
+    assert (orders.table["shares"] * orders.table["price"]).tolist() == pytest.approx([200, 0, 0, 0, 0, 0], abs=10)
+    assert orders.table["target_weight"].tolist() == pytest.approx([0.2] * 5 + [0], abs=0.01)
     with pytest.raises(UserError, match="--tickers all"):
         orders_for(run, {"cash": 1000}, data=latest.add_prefix("x"))
 

@@ -334,3 +334,15 @@ def test_the_entropy_bonus_fades_if_it_is_asked_to(prices):
         return model.alpha.item()
 
     assert (halfway(True), halfway(False)) == pytest.approx((0.025, 0.05))
+
+
+@pytest.mark.parametrize("whole_market", [True, False])
+def test_the_default_scores_cannot_feed_on_their_own_holdings(prices, whole_market):
+    env = make_vec_env("Portfolio-v0", data=prices)
+    model = SCMDPSAC("MultiInputPolicy", env, policy_kwargs={"whole_market": whole_market}, seed=0)
+    for weights in model.policy.actor.parameters():
+        th.nn.init.normal_(weights, std=0.3)
+    observation = env.reset()
+    all_in_one = np.eye(7, dtype=np.float32)
+    first, second = (model.predict(observation | {"account": all_in_one[[i]]}, deterministic=True)[0] for i in (0, 1))
+    assert np.array_equal(first, second) == whole_market

@@ -15,6 +15,7 @@ NEUTRAL_ASSETS = 1
 # One wild asset, or an account that holds a single one, must not swamp a network's other inputs.
 RISK_LIMIT = 5
 HOLDING_LIMIT = 20
+NO_HOLDING = -1  # an equal holding is 0
 LEAST_VARIANCE = 1e-12  # keeps a market of constant prices from dividing by zero
 
 
@@ -132,7 +133,7 @@ def account_inputs(account: th.Tensor, present: th.Tensor) -> th.Tensor:
 
 def holding_inputs(weights: th.Tensor, cash: th.Tensor, n_present: th.Tensor) -> th.Tensor:
     """The same for any of the assets."""
-    overweight = weights * n_present - 1  # -1 for no holding, and 0 for an equal one
+    overweight = NO_HOLDING + weights * n_present
     return th.cat([overweight, cash.expand_as(weights)], -1).clamp(-HOLDING_LIMIT, HOLDING_LIMIT)
 
 

@@ -13,7 +13,7 @@ Its action is the sum of three parts, before tanh. Each has a trust of its own.
 import torch as th
 from torch import nn
 
-from sb3_semioffline.common.inputs import N_ACCOUNT, N_RISK, RISK_LIMIT, Inputs, asset_mean
+from sb3_semioffline.common.inputs import N_ACCOUNT, N_RISK, NO_HOLDING, RISK_LIMIT, Inputs, asset_mean
 from sb3_semioffline.common.networks import GaussianActor
 from sb3_semioffline.common.prior import MarketRisk, prior_scores
 from sb3_semioffline.simulation.portfolio_simulator import N_SHARED, PACE
@@ -119,7 +119,11 @@ class MarketActor(GaussianActor):
     def gaussian(
         self, state: th.Tensor, present: th.Tensor, trust: th.Tensor | float = 1, timing_trust: th.Tensor | float = 1
     ) -> tuple[th.Tensor, th.Tensor]:
-        mu, log_sigma = self.selection.gaussian(state, present)
+        # Selection is not shown what is held. A score that rose with the holding would feed on itself until one asset
+        # was the whole portfolio, and a SAC's noisy actions never get there for it to learn better.
+        rest, holding, cash = state.split([state.shape[-1] - N_ACCOUNT, 1, 1], -1)
+        state_unheld = th.cat([rest, th.full_like(holding, NO_HOLDING), cash], -1)
+        mu, log_sigma = self.selection.gaussian(state_unheld, present)
         mu = trust * mu
         if self.n_shared != N_SHARED:
             return mu, log_sigma
