@@ -140,12 +140,12 @@ def decisions():
     risk = cvx.FactorModelCovariance(
         F=pd.DataFrame(factors[:, :-1].T, columns=close.columns), d=pd.Series(factors[:, -1], close.columns)
     )
-    cost = cvx.TransactionCost(a=0.001, b=None)
+    cost = partial(cvx.TransactionCost, a=0.001, b=None)
     forecast = cvx.ReturnsForecast(0.1 * close.pct_change().ewm(span=20).mean().fillna(0))
     limits = [cvx.LongOnly(applies_to_cash=True), cvx.MaxWeights(0.02), risk <= 0.2**2 / 252]
     data = cvx.UserProvidedMarketData(returns=returns, cash_key="cash", min_history=pd.Timedelta(0))
-    simulator = cvx.MarketSimulator(market_data=data, costs=[cost], cash_key="cash")
-    policy = cvx.SinglePeriodOptimization(forecast - cost, limits, include_cash_return=False)
+    simulator = cvx.MarketSimulator(market_data=data, costs=[cost()], cash_key="cash")
+    policy = cvx.SinglePeriodOptimization(forecast - cost(), limits, include_cash_return=False)
     started = time.process_time()
     simulator.backtest(policy, start_time=days[0])
     yield work, "cvxportfolio", len(days) / (time.process_time() - started)
