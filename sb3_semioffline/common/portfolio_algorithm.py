@@ -77,9 +77,8 @@ class PortfolioAlgorithm(BaseAlgorithm):
     def warn_if_unused(self, defaults: dict[str, float]) -> None:
         """For a policy without state learners: name those of their settings that are not at these defaults."""
         # A rate that only follows the main one, as in the shipped configs, is no setting of its own.
-        if changed := [
-            name for name, default in defaults.items() if getattr(self, name) not in (default, self.learning_rate)
-        ]:
+        rate = self.learning_rate
+        if changed := [name for name, default in defaults.items() if getattr(self, name) not in (default, rate)]:
             warnings.warn(f"{', '.join(changed)} will have no effect: this policy has no state learners", stacklevel=2)
 
     @classmethod

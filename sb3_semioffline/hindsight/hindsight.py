@@ -246,9 +246,8 @@ def outcome_of(
     if not simulator.objective.tracks_benchmark:
         invested = total(th.stack([account.weights for account in accounts[:-1]]))
         anchor_invested = total(anchor)
-        anchor = anchor * th.where(anchor_invested > NEUTRAL, invested / anchor_invested.clamp(min=NEUTRAL), 1).clamp(
-            0, 1
-        )
+        share = th.where(anchor_invested > NEUTRAL, invested / anchor_invested.clamp(min=NEUTRAL), 1)
+        anchor = anchor * share.clamp(0, 1)
 
     def returns_of(weights: th.Tensor) -> th.Tensor:
         return (cash + total(weights * above_cash))[..., 0]

@@ -238,10 +238,8 @@ class Body:
         closes = next(block.fields[field] for field in CLOSES if field in block.fields)
         rows = pd.DataFrame({"stamp": stamps, "asset": block.ticker_codes, "close": closes})
         rows = rows[self.dated].dropna()
-        if (
-            not rows.duplicated(["stamp", "asset"]).any()
-            or not rows.drop_duplicates().duplicated(["stamp", "asset"]).any()
-        ):
+        repeated = rows[rows.duplicated(["stamp", "asset"], keep=False)]
+        if not repeated.drop_duplicates().duplicated(["stamp", "asset"]).any():  # the repeats agree
             return
         for column in spare:
             codes, texts = read_tickers(self.rows[column])

@@ -42,9 +42,8 @@ YEAR_AND_MONTH = re.compile(r"(19|20)\d\d[-/M](0[1-9]|1[0-2])|[A-Za-z]{3,9}[- ](
 ISO_TIME = re.compile(r"(19|20)\d\d-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?")
 ISO_DATE = re.compile(r"(19|20)\d\d-\d\d-\d\d")
 NUMERIC_DATE = re.compile(r"(?P<digits>\d{5,19})(?P<fraction>[.,]\d+)?(?:[ T](?P<time>\d{6}))?")
-COMPACT_DATE = re.compile(
-    r"((?:19|20)\d\d)(\d\d)(\d\d)(?:(\d\d)(\d\d)(?:(\d\d)(?:000)?)?)?"
-)  # 20240131, perhaps with a time
+# 20240131, perhaps with a time
+COMPACT_DATE = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:(\d\d)(\d\d)(?:(\d\d)(?:000)?)?)?")
 SHORTEST_DATE = len("1/2/24")
 
 UNIX_EPOCH = datetime(1970, 1, 1)

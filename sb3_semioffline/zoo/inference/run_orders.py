@@ -170,11 +170,9 @@ def prices_for(
     if not asks_for_newer and (own_prices_reach or not has_source(runs[0])):
         return [run.prices for run in runs]
     read = read_for_each(runs, data, reading)
-    return (
-        read
-        if tickers
-        else [_with_stored_history(run, prices, reading) for run, prices in zip(runs, read, strict=True)]
-    )
+    if tickers:
+        return read
+    return [_with_stored_history(run, prices, reading) for run, prices in zip(runs, read, strict=True)]
 
 
 def _with_stored_history(run: Run, prices: Prices, reading: dict[str, Any]) -> Prices:
@@ -195,9 +193,8 @@ def _reaches(run: Run, as_of: Date) -> bool:
     """Whether no bar after the run's own last one can have ended by then."""
     last = run.data["dates"][1]
     if names_a_time(last):
-        return last_moment("--as-of", as_of) <= first_moment("a date", last) + pd.Timedelta(
-            seconds=run.data["bar_seconds"]
-        )
+        last_end = first_moment("a date", last) + run.data["bar_seconds"] * SECOND
+        return last_moment("--as-of", as_of) <= last_end
     return first_moment("--as-of", as_of) <= last_moment("a date", last)
 
 

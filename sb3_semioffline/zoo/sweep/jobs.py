@@ -128,16 +128,13 @@ class JobMaker:
         fixed_universe = {"data": None, "tickers": prices.tickers, "coverage": 0}
         dates = self._fold_dates(market, prices, spans, fold)
         config = config.changed(env_kwargs=as_stored(config.env_kwargs) | dates | fixed_universe, n_threads=1)
-        if (
-            self.plan.update and config.validation is not None and config.refit is None
-        ):  # as a model for trading would be
-            config = config.changed(refit=True)
+        if self.plan.update and config.validation is not None and config.refit is None:
+            config = config.changed(refit=True)  # as a model for trading would be
 
         files = None
         if earlier is not None:
-            config = rolled_forward(
-                Run(earlier), prices, first_day(prices, "a fold", dates["test_start"]), self.plan.window
-            )
+            n_known = first_day(prices, "a fold", dates["test_start"])
+            config = rolled_forward(Run(earlier), prices, n_known, self.plan.window)
             if config.init not in (None, NO_INIT):  # a job must not depend on where the sweep is kept
                 config = config.changed(init=earlier.name)
             files = read_files(earlier, MODEL_FILES)
