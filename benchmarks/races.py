@@ -33,6 +33,8 @@ SEEDS = (0, 1, 2)
 PATIENCE = 20  # seconds, for the peers that have no end of their own
 WINDOW = 50  # days that the two deep peers look back
 COMMISSION = 0.001
+HORIZON = 20
+N_UPDATES = 150  # for the account-days a second
 
 
 class Race:
@@ -177,15 +179,16 @@ def account_days(race):
     for batch_size in (200, 960):
         learner = race.eiie(batch_size)
         started = time.process_time()
-        for _ in range(30):
+        for _ in range(N_UPDATES):
             learner._gradient_ascent()
-        print(
-            f"rlportfolio, batch {batch_size}: {30 * batch_size / (time.process_time() - started):,.0f} account-days/s"
-        )
-    model = so.Hindsight("MultiInputPolicy", so.make_vec_env("Portfolio-v0", **race.env_kwargs))
-    started = time.process_time()
-    model.learn(200_000)
-    print(f"hindsight, batch 960: {model.num_timesteps / (time.process_time() - started):,.0f} account-days/s")
+        theirs = N_UPDATES * batch_size / (time.process_time() - started)
+
+        env = so.make_vec_env("Portfolio-v0", **race.env_kwargs)
+        model = so.Hindsight("MultiInputPolicy", env, batch_size=batch_size // HORIZON, horizon=HORIZON)
+        started = time.process_time()
+        model.learn(N_UPDATES * batch_size)
+        ours = model.num_timesteps / (time.process_time() - started)
+        print(f"account-days/s at {batch_size} an update: rlportfolio {theirs:,.0f}, hindsight {ours:,.0f}", flush=True)
 
 
 if __name__ == "__main__":

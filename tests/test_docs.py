@@ -59,3 +59,11 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
+
+
+@pytest.mark.parametrize("script", ["captures", "arena"])
+def test_the_results_page_holds_the_stored_cells(script, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setattr(so, "register_algorithm", lambda *_: None)  # the arena's would outlast this test
+    table = runpy.run_path(str(ROOT / "benchmarks" / f"{script}.py"))["table"]()
+    assert table in (ROOT / "docs" / "results.md").read_text("utf-8"), f"paste in the output of {script}.py"

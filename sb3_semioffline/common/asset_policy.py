@@ -118,7 +118,8 @@ class AssetPolicy(Trusted, PortfolioPolicy):
     def _add_prior_and_timing(self) -> None:
         if not (self.can_see_whole_market and isinstance(self.actor, GaussianActor)):
             raise UserError(f"{type(self).__name__} cannot have whole_market, which needs the shared Gaussian actor")
-        self.actor = MarketActor(self.actor, self.features_extractor.n_indicators, self.n_shared)
+        n_indicators = self.features_extractor.n_indicators
+        self.actor = MarketActor(self.actor, n_indicators, self.n_shared, hides_holdings=self.reads_account)
         self.timing_trust = th.ones(())
 
     def _refuse_learner_settings(self, given: dict[str, int]) -> None:

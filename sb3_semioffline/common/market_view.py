@@ -104,13 +104,17 @@ class MarketActor(GaussianActor):
     then the account.
 
     :param n_shared: An action without a reserve and a pace has no timing
+    :param hides_holdings: Whether states come with holdings, which selection must not see. A score that rose with the
+        holding would feed on itself until one asset was the whole portfolio, and a SAC's noisy actions never get
+        there for it to learn better
     """
 
-    def __init__(self, selection: GaussianActor, n_indicators: int, n_shared: int):
+    def __init__(self, selection: GaussianActor, n_indicators: int, n_shared: int, hides_holdings: bool):
         super().__init__()
         self.selection = selection
         self.n_indicators = n_indicators
         self.n_shared = n_shared
+        self.hides_holdings = hides_holdings
         # One market has few bull and bear spells to learn from, so timing gets no hidden layer. Nor does it get a
         # bias: the input `active` is always 1, and is relevant only if the mean return is clearly measured.
         self.timing = nn.Linear(n_indicators, 1, bias=False)
@@ -119,11 +123,10 @@ class MarketActor(GaussianActor):
     def gaussian(
         self, state: th.Tensor, present: th.Tensor, trust: th.Tensor | float = 1, timing_trust: th.Tensor | float = 1
     ) -> tuple[th.Tensor, th.Tensor]:
-        # Selection is not shown what is held. A score that rose with the holding would feed on itself until one asset
-        # was the whole portfolio, and a SAC's noisy actions never get there for it to learn better.
-        rest, holding, cash = state.split([state.shape[-1] - N_ACCOUNT, 1, 1], -1)
-        state_unheld = th.cat([rest, th.full_like(holding, NO_HOLDING), cash], -1)
-        mu, log_sigma = self.selection.gaussian(state_unheld, present)
+        if self.hides_holdings:
+            rest, holding, cash = state.split([state.shape[-1] - N_ACCOUNT, 1, 1], -1)
+            state = th.cat([rest, th.full_like(holding, NO_HOLDING), cash], -1)
+        mu, log_sigma = self.selection.gaussian(state, present)
         mu = trust * mu
         if self.n_shared != N_SHARED:
             return mu, log_sigma
