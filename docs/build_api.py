@@ -11,7 +11,7 @@ from sb3_semioffline.common.asset_policy import AssetPolicy
 from sb3_semioffline.common.inputs import Inputs
 from sb3_semioffline.common.portfolio_sac import PortfolioSAC
 from sb3_semioffline.common.replay_sac import ReplaySAC
-from sb3_semioffline.dqn.policies import KaimingPolicy
+from sb3_semioffline.dqn import KaimingPolicy, RowCNN
 from sb3_semioffline.envs.flappy.env import FlappyBirdEnv
 from sb3_semioffline.envs.market_env import MarketEnv
 from sb3_semioffline.market.spec import MarketSpec
@@ -38,7 +38,7 @@ SECTIONS = {
     "Envs": [so.make_vec_env, so.action_for, MarketEnv, MarketSpec, Mandate, so.Cost, Trade, FlappyBirdEnv],
     "Algorithms": [so.SCMDPSAC, PortfolioSAC, ReplaySAC, so.Hindsight, so.KaimingDQN],
     "Baselines": [so.OfflineSAC, so.BCQSAC, so.CQLSAC, so.Imitation, so.Boosted, BoostedPolicy],
-    "Networks": [AssetPolicy, AssetExtractor, Inputs, StateLearners, KaimingPolicy],
+    "Networks": [AssetPolicy, AssetExtractor, Inputs, StateLearners, KaimingPolicy, RowCNN],
 }
 # Users call these classes' methods and read their properties.
 WITH_MEMBERS = (so.Run, so.Backtest, so.Orders, so.Explanation, so.Prices)

@@ -12,7 +12,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_semioffline import KaimingDQN, UserError, make_vec_env, train
-from sb3_semioffline.dqn import KaimingPolicy, PrioritizedReplayBuffer
+from sb3_semioffline.dqn import KaimingPolicy, PrioritizedReplayBuffer, RowCNN
+from sb3_semioffline.dqn.policies import QuickDropout
 from sb3_semioffline.zoo.config import make_config
 from sb3_semioffline.zoo.play import play
 
@@ -30,7 +31,7 @@ def make_buffer(size, n_envs, **settings):
 @pytest.mark.parametrize(("kaiming", "variance"), [(True, 2 / 256), (False, 1 / (3 * 256))])
 def test_the_weights_variance(kaiming, variance):
     network = make(policy_kwargs={"net_arch": [256, 256], "kaiming": kaiming}).q_net.q_net
-    assert [type(layer) for layer in network] == [nn.Linear, nn.ReLU, nn.Dropout] * 2 + [nn.Linear]
+    assert [type(layer) for layer in network] == [nn.Linear, nn.ReLU, QuickDropout] * 2 + [nn.Linear]
     assert network[3].weight.var().item() == pytest.approx(variance, rel=0.03)
     assert bool(network[3].bias.any()) != kaiming
 
@@ -44,6 +45,19 @@ def test_dropout_is_on_in_updates_alone(prioritized):
         )
     model.learn(80)
     assert seen == {("q_net", 4, False), ("q_net", 16, True), ("q_net_target", 16, False)}
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_of_each_unit_independently_and_keeps_the_mean(share):
+    th.manual_seed(0)
+    units = th.ones(40_001, 7, requires_grad=True)  # Their number is no multiple of 4
+    after = QuickDropout(share)(units)
+    dropped = (after == 0).numpy()
+    assert dropped.mean(axis=0) == pytest.approx([share] * 7, abs=0.01)
+    assert np.corrcoef(dropped.T) == pytest.approx(np.eye(7), abs=0.02)
+    assert after.unique().tolist() == pytest.approx([0, 1 / (1 - share)], rel=1e-3)
+    after.sum().backward()
+    assert th.equal(units.grad, after)
 
 
 def test_epsilon_follows_the_papers_curve_across_a_reload(tmp_path):
@@ -230,6 +244,22 @@ def test_each_game_trains_with_its_own_config_and_is_validated_on_pipes_alone(ga
     validation = run.env_kwargs() | run.config.validation["env_kwargs"]
     assert not any(value for name, value in validation.items() if name.endswith(("_penalty", "margin")))
     assert len(play(model, run.env_kwargs(), frame_stack=run.config.frame_stack, max_pipes=1, render=False)) == 1
+
+
+def test_the_row_cnn_sees_a_scene_alike_at_any_height_but_not_at_any_distance():
+    th.manual_seed(0)
+    extractor = RowCNN(spaces.Box(0, 255, (2, 64, 48), np.uint8))
+    scene = th.zeros(1, 2, 64, 48)
+    scene[..., 24:30, 10:20] = th.rand(2, 6, 10)
+    features = extractor(scene)
+    assert th.allclose(extractor(scene.roll(5, dims=2)), features, atol=1e-4)
+    assert not th.allclose(extractor(scene.roll(5, dims=3)), features, atol=1e-2)
+
+
+@pytest.mark.parametrize("shape", [(9,), (1, 10, 64)])
+def test_the_row_cnn_refuses_what_its_filters_do_not_fit(shape):
+    with pytest.raises(UserError, match="images of at least kernel_size=20 rows"):
+        RowCNN(spaces.Box(0, 255, shape, np.uint8))
 
 
 def test_pixels_train():

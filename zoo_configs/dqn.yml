@@ -36,17 +36,18 @@ FlappyBird-v0:
       prioritized_replay: true # The gusts that matter are rare
       exploration_final_eps: 0.002
       policy_kwargs: {net_arch: [128, 128, 128], activation_fn: SiLU}
-    - when: {observation: pixels} # Sized for memory and time, and not tuned
+    - when: {observation: pixels}
       policy: CnnPolicy
-      n_timesteps: 2_500_000
-      n_envs: 32
-      validation: {n_envs: 32, stop_at: null}
-      learning_rate: lin_5e-4
-      batch_size: 64
-      buffer_size: 50_000 # A transition takes 8 kB
-      tau: 0.05
-      target_update_interval: 32
-      policy_kwargs: {net_arch: []}
+      n_timesteps: 2_000_000
+      n_envs: 64
+      env_kwargs: {late_flap_penalty: 1.0}
+      validation: {n_evaluations: 8, n_envs: 64, stop_at: null}
+      batch_size: 128
+      buffer_size: 100_000 # A transition takes 8 kB
+      prioritized_replay: true
+      target_update_interval: 64
+      exploration_final_eps: 0.002
+      policy_kwargs: {net_arch: [64, 64], features_extractor_class: sb3_semioffline.dqn.RowCNN}
   paper:
     n_timesteps: 300_000
     n_envs: 1

@@ -1,8 +1,10 @@
 """The paper's Q-network: SB3's, with dropout and Kaiming weights."""
 
 import inspect
+import math
 from typing import Annotated, Any
 
+import torch as th
 from pydantic import Field
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
@@ -10,6 +12,9 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import nn
 
 from sb3_semioffline.settings import Number, checked
+
+DRAWS_PER_NUMBER = 4  # A random int64 is four random int16
+N_LEVELS = 2**16
 
 
 class KaimingPolicy(DQNPolicy):
@@ -61,6 +66,25 @@ class KaimingCnnPolicy(KaimingPolicy):
         super().__init__(*args, **kwargs)
 
 
+class QuickDropout(nn.Dropout):
+    """
+    Dropout that spends 16 random bits on a unit, and so rounds ``p`` down to a multiple of 1 / 65,536.
+
+    On a CPU, PyTorch's own spends 64, and drawing them would take a fifth of the paper's update.
+    """
+
+    def forward(self, units: th.Tensor) -> th.Tensor:
+        if not self.training:
+            return units
+        numbers = units.new_empty(math.ceil(units.numel() / DRAWS_PER_NUMBER), dtype=th.int64)
+        numbers.random_(th.iinfo(th.int64).min, None)  # All 64 bits
+        draws = numbers.view(th.int16)[: units.numel()].view(units.shape)
+        n_dropped = int(self.p * N_LEVELS)
+        kept = draws.float().ge_(th.iinfo(th.int16).min + n_dropped)
+        scale = kept.div_(1 - n_dropped / N_LEVELS)
+        return units * scale.to(units.dtype)
+
+
 def _with_dropout(mlp: nn.Sequential, dropout: float) -> nn.Sequential:
     """The same layers, with dropout after each activation."""
     layers: list[nn.Module] = []
@@ -68,13 +92,13 @@ def _with_dropout(mlp: nn.Sequential, dropout: float) -> nn.Sequential:
         layers.append(layer)
         is_activation = not isinstance(layer, nn.Linear)
         if is_activation:
-            layers.append(nn.Dropout(dropout))
+            layers.append(QuickDropout(dropout))
     return nn.Sequential(*layers)
 
 
 def _draw_kaiming_weights(network: nn.Module) -> None:
     for module in network.modules():
-        if isinstance(module, nn.Linear | nn.Conv2d):
+        if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d):
             nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
             if module.bias is not None:
                 nn.init.zeros_(module.bias)
