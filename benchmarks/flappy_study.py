@@ -50,7 +50,7 @@ STUDIES = {
     "default": Study(seeds=(6, 7, 8, 9, 10), cap=20_000),
     "stochastic": Study(env_kwargs={"stochastic": True}),
     "distances": Study(env_kwargs={"observation": "distances"}, seeds=(4, 5, 6)),
-    "pixels": Study(env_kwargs={"observation": "pixels"}),
+    "pixels": Study(env_kwargs={"observation": "pixels"}, seeds=(4, 5, 6)),
     "paper_plain": Study(preset="paper", hyperparams={"policy_kwargs": {"dropout": 0.0, "kaiming": False}}),
     "paper_dropout_kaiming": Study(preset="paper"),
     "paper_trading": Study(env="Trading-v0", preset="paper", seeds=(1,), cap=None),

@@ -68,6 +68,21 @@ def test_epsilon_follows_the_papers_curve_across_a_reload(tmp_path):
     assert model.exploration_rate == pytest.approx(0.01 + 0.98 * math.exp(-2))
 
 
+@pytest.mark.parametrize(("weights", "share_of_flaps"), [(None, 0.5), ([15, 1], 1 / 16), ([1, 3], 0.75)])
+def test_random_actions_follow_their_weights_across_a_reload(weights, share_of_flaps, tmp_path):
+    make(exploration_weights=weights).save(tmp_path / "model")
+    model = KaimingDQN.load(tmp_path / "model")
+    model.exploration_rate = 1
+    actions, _ = model.predict(np.zeros((20_000, 9), np.float32))
+    assert actions.mean() == pytest.approx(share_of_flaps, abs=0.015)
+
+
+@pytest.mark.parametrize("weights", [[], [1, 1, 1], [0, 0], [2, -1]])
+def test_weights_that_do_not_fit_the_actions_are_refused(weights):
+    with pytest.raises(UserError, match="exploration_weights"):
+        make(exploration_weights=weights)
+
+
 def test_the_linear_schedule_is_still_there():
     model = make(learning_starts=10_000, exploration_decay_steps=None, exploration_fraction=2).learn(100)
     assert model.exploration_rate == pytest.approx((1 + 0.05) / 2)

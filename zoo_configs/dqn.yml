@@ -40,13 +40,17 @@ FlappyBird-v0:
       policy: CnnPolicy
       n_timesteps: 2_000_000
       n_envs: 64
-      env_kwargs: {late_flap_penalty: 1.0}
+      env_kwargs: {late_flap_penalty: 2.0}
       validation: {n_evaluations: 8, n_envs: 64, stop_at: null}
       batch_size: 128
       buffer_size: 100_000 # A transition takes 8 kB
       prioritized_replay: true
       target_update_interval: 64
-      exploration_final_eps: 0.002
+      # A bird that flaps on half its frames stays above the screen, and a run can then never find a gap.
+      exploration_weights: [15, 1]
+      random_warm_up: false
+      exploration_initial_eps: 1.0
+      exploration_final_eps: 0.02
       policy_kwargs: {net_arch: [64, 64], features_extractor_class: sb3_semioffline.dqn.RowCNN}
   paper:
     n_timesteps: 300_000

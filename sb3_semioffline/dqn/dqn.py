@@ -21,7 +21,7 @@ from sb3_semioffline.common.threads import torch_threads
 from sb3_semioffline.dqn.policies import KaimingCnnPolicy, KaimingPolicy
 from sb3_semioffline.dqn.replay import PrioritizedReplayBuffer
 from sb3_semioffline.errors import UserError
-from sb3_semioffline.settings import Number, Share, checked
+from sb3_semioffline.settings import Number, Positive, Share, checked
 
 
 class KaimingDQN(DQN):
@@ -34,6 +34,8 @@ class KaimingDQN(DQN):
     :param env: An env with ``Box`` observations and ``Discrete`` actions
     :param exploration_decay_steps: Epsilon is final + (initial - final) exp(-steps / this), counting the
         steps of all envs. ``None`` gives SB3's linear schedule, which ``exploration_fraction`` sets
+    :param exploration_weights: A weight for each action, to which epsilon's random choice is proportional. By
+        default all are equally likely
     :param random_warm_up: Act uniformly at random until ``learning_starts``, as SB3 does. Otherwise be
         epsilon-greedy from the first step, as the paper is
     :param prioritized_replay: Replay transitions in proportion to their TD errors. A ``replay_buffer_class``
@@ -57,6 +59,7 @@ class KaimingDQN(DQN):
         env: SkipValidation[Env | VecEnv | str],
         *,
         exploration_decay_steps: Annotated[Number, Field(ge=1)] | None = 1000,
+        exploration_weights: list[Positive] | None = None,
         random_warm_up: bool = True,
         prioritized_replay: bool = False,
         priority_alpha: Share = 0.6,
@@ -66,6 +69,7 @@ class KaimingDQN(DQN):
     ):
         super().__init__(policy, env, _init_setup_model=False, **kwargs)
         self.exploration_decay_steps = exploration_decay_steps
+        self.exploration_weights = exploration_weights
         self.random_warm_up = random_warm_up
         self.prioritized_replay = prioritized_replay
         self.priority_alpha = priority_alpha
@@ -79,6 +83,8 @@ class KaimingDQN(DQN):
             self._setup_model()
 
     def _setup_model(self) -> None:
+        if self.exploration_weights is not None and len(self.exploration_weights) != self.action_space.n:
+            raise UserError(f"exploration_weights needs a weight for each of the {self.action_space.n} actions")
         if not self.prioritized_replay:
             super()._setup_model()
             return
@@ -160,7 +166,9 @@ class KaimingDQN(DQN):
         actions, state = self.policy.predict(observation, state, episode_start, deterministic)
         if not deterministic:
             explore = np.random.random(actions.shape) < self.exploration_rate
-            random_actions = np.random.randint(self.action_space.n, size=actions.shape)
+            weights = self.exploration_weights
+            chances = None if weights is None else np.divide(weights, sum(weights))
+            random_actions = np.random.choice(self.action_space.n, size=actions.shape, p=chances)
             actions = np.where(explore, random_actions, actions)
         return actions, state
 
