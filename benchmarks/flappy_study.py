@@ -4,6 +4,7 @@ Measure the figures of docs/flappy.md, through the same training code as the com
     python benchmarks/flappy_study.py stochastic distances    # every seed of these studies
     python benchmarks/flappy_study.py paper_plain --seeds 2   # one cell
     python benchmarks/flappy_study.py ceiling                 # the best mean score that the gusts allow
+    python benchmarks/flappy_study.py buy_and_hold            # on the episodes that score paper_trading
     python benchmarks/flappy_study.py                         # show the stored cells, and the missing ones
 
 A cell is one study's run with one training seed. Each finished cell is added to the results file and is
@@ -24,6 +25,7 @@ from sb3_semioffline import Run, make_vec_env, train
 from sb3_semioffline.envs.flappy import physics
 from sb3_semioffline.envs.flappy.env import FlappyBirdEnv
 from sb3_semioffline.files import write_text
+from sb3_semioffline.zoo.config import make_config
 from sb3_semioffline.zoo.play import play
 
 RESULTS = Path(__file__).parent / "results" / "flappy.csv"
@@ -167,6 +169,21 @@ def measure_ceiling() -> dict[str, object]:
     }
 
 
+def measure_buy_and_hold() -> dict[str, object]:
+    """The profits of spending all cash at once, on the episodes of ``profits``, as a row of the results."""
+    config = make_config("dqn", "Trading-v0", preset="paper")
+    settings = config.env_kwargs | {"validation_start": "none"}  # A run that does not validate trains on those days
+    env = make_vec_env(config.env, N_COURSES, FIRST_COURSE, **settings)
+    largest_purchase = np.full(N_COURSES, env.action_space.n - 1)
+    env.reset()
+    scores = sum(env.step(largest_purchase)[1] for _ in range(config.env_kwargs["episode_length"])).tolist()
+    return {"study": "buy_and_hold", "seed": 0, "mean": round(mean(scores), 3), "worst": round(min(scores), 3)}
+
+
+# Rows to compare the agents with. They train nothing, and so have no seeds.
+YARDSTICKS = {"ceiling": measure_ceiling, "buy_and_hold": measure_buy_and_hold}
+
+
 def read_results(path: Path) -> pd.DataFrame:
     """The stored cells, as text, so that writing them back changes none."""
     if not path.exists():
@@ -180,13 +197,13 @@ def missing_cells(names: list[str], seeds: list[int] | None, path: Path) -> list
     stored = set(zip(results["study"], results["seed"].astype(int), strict=True))
     cells = []
     for name in names:
-        own_seeds = [0] if name == "ceiling" else seeds or STUDIES[name].seeds
+        own_seeds = [0] if name in YARDSTICKS else seeds or STUDIES[name].seeds
         cells += [(name, seed) for seed in own_seeds if (name, seed) not in stored]
     return sorted(cells, key=lambda cell: cell[1])
 
 
 def main() -> None:
-    names = [*STUDIES, "ceiling"]
+    names = [*STUDIES, *YARDSTICKS]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("studies", nargs="*", metavar="STUDY", help=", ".join(names))
     parser.add_argument("--seeds", type=int, nargs="+", help="default: each study's own")
@@ -199,7 +216,7 @@ def main() -> None:
 
     for name, seed in missing_cells(args.studies, args.seeds, args.results):
         print(f"Measuring {name}, seed {seed}", flush=True)
-        row = measure_ceiling() if name == "ceiling" else measure(name, seed, args.folder)
+        row = YARDSTICKS[name]() if name in YARDSTICKS else measure(name, seed, args.folder)
         results = pd.concat([read_results(args.results), pd.DataFrame([row], dtype=object)])
         write_text(args.results, results.to_csv(index=False, lineterminator="\n"))
 
