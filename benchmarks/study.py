@@ -336,8 +336,8 @@ def draw_figure():
     for axis, (cell, result) in zip(axes[0], panels.items(), strict=True):
         curves = pd.DataFrame(result["curves"])
         for span, colour in (("train", "C0"), ("test", "C1")) if len(curves) else ():
-            axis.plot(curves["step"], curves[f"{span}_estimate"], color=colour, label=f"{span}: estimate")
-            axis.plot(curves["step"], curves[f"{span}_return"], "--", color=colour, label=f"{span}: return")
+            axis.plot(curves["step"], curves[f"{span}_estimate"], "o-", color=colour, label=f"{span}: estimate")
+            axis.plot(curves["step"], curves[f"{span}_return"], "x--", color=colour, label=f"{span}: return")
         axis.set(title=cell.agent + (", diverged" if "diverged" in result else ""), xlabel="updates")
     axes[0, 0].set_ylabel("discounted %, with the entropy bonus")
     axes[0, -1].legend()
