@@ -85,12 +85,27 @@ def test_figures_are_known_from_their_date_plus_the_lag_and_carried():
         assert eps["A001"].isna().all()
         return eps["A002"].dropna().drop_duplicates(), eps["A002"].count()
 
-    seen, count = first_seen()
+    seen, count = first_seen(lag=0)
     assert list(seen) == [-1, 1, 3, 5] and count == (QUARTERS[0] <= DAYS).sum()
     assert list(seen.index.strftime("%m-%d")) == ["03-31", "06-30", "10-02", "01-01"]
     assert list(first_seen(lag="45D")[0].index.strftime("%m-%d")) == ["05-15", "08-14", "11-14", "02-14"]
-    assert first_seen(carry=False)[1] == 4
-    assert any("give lag" in note for note in load_prices(CLOSE, signals=FIGURES).notes)
+    assert first_seen(lag=0, carry=False)[1] == 4
+
+
+@pytest.mark.parametrize("period", ["MS", "ME", "QS", "QE", "YE"])
+def test_figures_dated_by_their_period_are_refused_without_a_lag(period):
+    figures = pd.Series([1.0, 2.0, 3.0], pd.date_range("2000-02-01", periods=3, freq=period), name="prices_index")
+    with pytest.raises(UserError, match=r"before it was published.*--lag 45D"):
+        load_prices(CLOSE, signals=figures)
+    assert load_prices(CLOSE, signals=figures.shift(12, freq="D")).signals == ("prices_index",)
+
+
+def test_a_run_keeps_its_tables_lag_however_a_newer_copy_is_dated(tmp_path):
+    monthly = VIX.resample("ME").last()
+    env_kwargs = {"data": CLOSE[:350], "signals": pd.concat([VIX[:1], monthly])}
+    run = train("hindsight", "Portfolio-v0", seed=0, n_timesteps=1000, env_kwargs=env_kwargs, folder=tmp_path)
+    result = backtest_runs(run, data=CLOSE, signals=monthly, baselines="none")
+    assert result.agent.simulator.market.prices.extras["VIX"].loc["2001-05-31", "A000"] == VIX["2001-05-31"]
 
 
 def test_a_publication_date_wins_over_the_periods():

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from sb3_semioffline.data.options import Spelling, Timing, column_choices, listing, split_items
+from sb3_semioffline.data.options import Spelling, Timing, column_choices, listing, option, split_items
 from sb3_semioffline.data.prices import Prices
 from sb3_semioffline.data.readers.containers import describe
 from sb3_semioffline.data.readers.features import FeatureTable, read_features
-from sb3_semioffline.data.times import DAY, MONTH, bar_ends, bar_length, duration, has_times, stamp
+from sb3_semioffline.data.times import DAY, bar_ends, bar_length, duration, has_times, stamp
 from sb3_semioffline.errors import UserError, check_choice
 
 SignalData: TypeAlias = str | Path | pd.DataFrame | pd.Series
@@ -23,6 +23,7 @@ Signals: TypeAlias = SignalData | Mapping[str, Any] | Sequence[SignalData | Mapp
 OWN_SETTINGS = ("data", "name", "lag", "columns", "date_format", "decimal")
 IN_MEMORY = True  # what a run records in place of a table that was no file
 STALE_GAPS = 3  # a table is out of date once this many of its usual gaps have passed, and a week
+SHORTEST_MONTH = 28 * DAY
 
 
 @dataclass(frozen=True)
@@ -95,18 +96,25 @@ def for_all_assets(series: pd.DataFrame, tickers: Sequence[str]) -> pd.DataFrame
     return pd.DataFrame(np.broadcast_to(series.to_numpy(), (len(series), len(tickers))), series.index, list(tickers))
 
 
+def _usual_gap(dates: pd.DatetimeIndex) -> pd.Timedelta:
+    return max(bar_length(dates), pd.Timedelta(np.median(np.diff(dates))) if len(dates) > 1 else DAY)
+
+
+def _refuse_period_dates(name: str, read: FeatureTable, source: str) -> None:
+    """A figure that is dated by its month or quarter comes out weeks later, and only the user knows how many."""
+    dates = read.values.dropna(how="all").index
+    if (dates.is_month_start | dates.is_month_end).all() and _usual_gap(dates) >= SHORTEST_MONTH:
+        raise UserError(
+            f"{source} dates its {name} by month or quarter, so an agent could see it before it was published; give "
+            f"its delay, as in {option('lag', '45D')}, or a lag of 0 if it is known on its date"
+        )
+
+
 def _notes(name: str, read: FeatureTable, prices: Prices, lag: pd.Timedelta | None) -> list[str]:
     dates = read.values.dropna(how="all").index
-    gap = max(bar_length(dates), pd.Timedelta(np.median(np.diff(dates))) if len(dates) > 1 else DAY)
     notes = []
-    if bar_ends(prices.dates)[-1] - dates[-1] > STALE_GAPS * gap + 7 * DAY + (lag or pd.Timedelta(0)):
+    if bar_ends(prices.dates)[-1] - dates[-1] > STALE_GAPS * _usual_gap(dates) + 7 * DAY + (lag or pd.Timedelta(0)):
         notes.append(f"The feature {name!r} ends on {stamp(dates[-1])}, long before the prices do")
-    is_by_period = (dates.is_month_start | dates.is_month_end).all() and gap > MONTH - 4 * DAY
-    if is_by_period and lag is None:
-        notes.append(
-            f"The feature {name!r} is dated by its period, and is taken to be known on that date. If it is published "
-            "later, the agent sees the future: give lag, such as lag:45D"
-        )
     if not read.is_market_wide and len(unknown := read.values.columns[read.values.isna().all()]):
         notes.append(f"The feature {name!r} has no values for {listing(unknown, 5)}")
     return notes
@@ -141,6 +149,8 @@ def with_signals(prices: Prices, inputs: Inputs, spelling: Spelling, timing: Tim
                 raise UserError(
                     f"{source} has no {name} that is known from {stamp(prices.dates[0])} to {stamp(prices.dates[-1])}"
                 )
+            if lag is None:
+                _refuse_period_dates(name, read, source)
             extras[name] = for_all_assets(values, prices.tickers) if read.is_market_wide else values
             notes += _notes(name, read, prices, lag)
     return replace(prices, extras=extras, signals=(*prices.signals, *signals)).noting(*notes)

@@ -75,8 +75,11 @@ def spec_for(run: Run, data: PriceSource | None, reading: dict[str, Any]) -> Mar
         data = own["data"]
         kept += [name for name in (*READING, "tickers", "start") if name != "splits"]
     settings = {name: own[name] for name in kept if name in own}
+    # A table that trained without a lag has none, however the rows of a newer copy happen to be dated.
+    own_signals = [table | {"lag": table["lag"] or 0} for table in own.get("signals") or []]
+    settings["signals"] = own_signals
     if "signals" in reading:
-        reading = reading | {"signals": _in_place_of(own.get("signals") or [], reading["signals"], reading.get("lag"))}
+        reading = reading | {"signals": _in_place_of(own_signals, reading["signals"], reading.get("lag"))}
     elif "lag" in reading:
         raise UserError("a run keeps the lags of its signals; to change one, give its table again too")
     if isinstance(data, Prices):  # they have been read, and may hold the signals' columns already
