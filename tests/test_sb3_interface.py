@@ -319,6 +319,8 @@ def test_settings_that_could_do_nothing_are_named(prices, tmp_path):
         SCMDPSAC("MlpPolicy", env)
     with pytest.warns(UserWarning, match="beta will have no effect"):
         SCMDPSAC("MultiInputPolicy", env, beta=5, policy_kwargs={"non_stationary": False, "stationary": False})
+    with pytest.warns(UserWarning, match="qf will have no effect"):
+        Hindsight("MultiInputPolicy", env, policy_kwargs={"net_arch": {"pi": [4], "qf": [4]}})
     with pytest.warns(UserWarning, match="save_freq counts updates here, and there are 2"):
         Hindsight("MultiInputPolicy", env).learn(1024, [CheckpointCallback(1000, tmp_path)])
 

@@ -62,6 +62,7 @@ class AssetPolicy(Trusted, PortfolioPolicy):
     can_see_whole_market: ClassVar[bool] = True
     reads_account: ClassVar[bool] = True
     explores: ClassVar[bool] = True
+    has_critics: ClassVar[bool] = False
 
     @checked
     def __init__(
@@ -109,6 +110,8 @@ class AssetPolicy(Trusted, PortfolioPolicy):
 
         self.activation_fn = activation_fn
         self.actor_arch, self.critic_arch = self._split_arch(self.default_arch(width) if net_arch is None else net_arch)
+        if isinstance(net_arch, dict) and self.critic_arch and not self.has_critics:
+            warnings.warn("net_arch's qf will have no effect: this policy has no critics", stacklevel=2)
         self.market_view = MarketView(self.features_extractor.n_indicators) if whole_market else None
         self.actor: RowActor = self.make_actor(self.state_dim)
         if whole_market:
@@ -211,6 +214,7 @@ class AssetSACPolicy(AssetPolicy):
     :param n_critics: The number of critics, of which the lowest is believed
     """
 
+    has_critics = True
     # Whether each asset has Q-values of its own, and so can have its own reward.
     values_each_asset: ClassVar[bool] = True
 

@@ -60,7 +60,7 @@ class Outcome(NamedTuple):
 
 class HindsightPolicy(AssetPolicy):
     """
-    ``AssetPolicy``, by default on raw inputs. It is always deterministic, and has no critics for a ``qf`` to size.
+    ``AssetPolicy``, by default on raw inputs. It is always deterministic, and has no critics.
 
     It does not look at the account: the action's pace already trades from whatever is held towards the
     scores. So the actions of a whole rollout come from one pass through the network.
