@@ -5,7 +5,7 @@ import pandas as pd
 from array_api_compat import array_namespace
 from threadpoolctl import threadpool_limits
 
-from sb3_semioffline.market.arrays import Array
+from sb3_semioffline.market.arrays import Array, rows
 from sb3_semioffline.market.calendar import YEAR, Calendar
 
 N_FACTORS = 8
@@ -60,6 +60,8 @@ def full_covariance(returns: Array, day: Array, history: int = YEAR) -> Array:
     """The N x N covariance of 252 bars, from the ``history`` returns up to each ``day``; days before the data are 0."""
     xp = array_namespace(returns)
     days = xp.asarray(day)[..., None] - xp.arange(history, device=returns.device)
-    window = returns[xp.clip(days, 0, None)]  # the first day's return is 0
-    centred = window - xp.mean(window, axis=-2, keepdims=True)
-    return centred.mT @ centred * (YEAR / (history - 1))
+    days = xp.clip(days, 0, None)  # the first day's return is 0
+    window = rows(returns, days.reshape(-1)).reshape(*days.shape, -1)
+    # In place: a batch of windows takes megabytes, and fresh memory costs more than the sums do.
+    window -= xp.mean(window, axis=-2, keepdims=True)
+    return window.mT @ window * (YEAR / (history - 1))
