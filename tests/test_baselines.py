@@ -60,3 +60,12 @@ def test_monte_carlo_returns_on_a_market_that_gains_one_percent_a_day(prices):
     model = OfflineSAC("MultiInputPolicy", env, gamma=0.5, ent_coef=0.0, relative=False, credit="portfolio").learn(1)
     model.actor.head.bias.data[1::2] = -5  # no noise: fully invested
     assert value_and_return(model, env.env.spans.train)[1] == pytest.approx(1 / (1 - 0.5), rel=0.03)
+
+
+@pytest.mark.parametrize(("mask_ratio", "sees_indicators"), [(0.0, True), (1.0, False)])
+def test_values_are_measured_on_states_masked_as_in_training(mask_ratio, sees_indicators, prices):
+    model = trained(OfflineSAC, prices, 20, mask_ratio=mask_ratio)
+    seen = []
+    model.policy.encode = lambda inputs, encode=model.policy.encode: seen.append(inputs.tech) or encode(inputs)
+    value_and_return(model, model.env.env.spans.test)
+    assert th.cat(seen).any() == sees_indicators

@@ -208,12 +208,17 @@ class PortfolioSAC(ReplaySAC):
     def _prepare(self, observations: Observation, assets: th.Tensor) -> Inputs:
         if len(assets) < self.policy.n_assets:
             observations = sub_universe(observations, assets)
+        return self.masked_inputs(observations)
+
+    def masked_inputs(self, observations: Observation) -> Inputs:
+        """The observations as an update sees them: each with a new mask, if the model masks."""
         shown = None
         if self.mask_ratio:
             # Tomorrow must be masked too. Critics that learn from half of the indicators, and are then asked about
             # all of them, answer with twice the effect. Each target would double the last, and values diverge.
             # Each day gets a mask of its own, as it would if masking were part of the observation.
-            shown = draw_shown(len(observations["account"]), len(assets), self.mask_ratio, self.device)
+            n_samples, n_assets, _ = observations["indicators"].shape
+            shown = draw_shown(n_samples, n_assets, self.mask_ratio, self.device)
         return self.policy.features_extractor.prepare(observations, shown)
 
     def prepare_replay(self) -> None:

@@ -44,7 +44,8 @@ def sampled_days(model: BaseAlgorithm, days: range) -> list[Day]:
     while simulator.schedule.next_day(state.day).max() <= days[-1]:
         observation = obs_as_tensor(simulator.observe(state), model.device)
         assert isinstance(observation, dict)
-        inputs = policy.features_extractor.prepare(observation)
+        # Critics that learn from masked states value the policy that acts on them, so that is the one to follow.
+        inputs = model.masked_inputs(observation)
         encoded = policy.encode(inputs)
         present = policy.present(inputs)
         action, log_prob = policy.actor.action_log_prob(encoded, present)
@@ -66,6 +67,7 @@ def value_and_return(model: BaseAlgorithm, days: range) -> tuple[float, float]:
     The mean Q-value along sampled rollouts in ``days``, and the mean discounted return that followed.
 
     Both are soft: the return includes the entropy bonus of every later action, as the critics' target does.
+    A model that masks its states in updates is followed on masked states.
     """
     rollout = sampled_days(model, days)
     assert isinstance(model, PortfolioSAC)
