@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NotRequired
+from typing import Any
 from uuid import uuid4
 from zipfile import BadZipFile
 
@@ -19,7 +19,6 @@ import yaml
 from pydantic import TypeAdapter
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
-from typing_extensions import TypedDict
 
 import sb3_semioffline
 from sb3_semioffline import ENVS, MARKET_ENVS
@@ -27,7 +26,6 @@ from sb3_semioffline.common.env_access import WATCHING_WRAPPERS, market_envs
 from sb3_semioffline.common.seen import last_seen, mark_seen
 from sb3_semioffline.common.trust import has_trust
 from sb3_semioffline.data.prices import Prices
-from sb3_semioffline.data.times import SECOND, labels, latest
 from sb3_semioffline.envs.batched import make_env
 from sb3_semioffline.envs.market_env import MarketEnv
 from sb3_semioffline.envs.portfolio import PortfolioEnv
@@ -35,9 +33,7 @@ from sb3_semioffline.envs.trading import TradingEnv
 from sb3_semioffline.errors import UserError, check_choice, one_line
 from sb3_semioffline.files import write_text
 from sb3_semioffline.market.calendar import YEAR
-from sb3_semioffline.market.listings import last_priced_days
 from sb3_semioffline.market.side_data import as_stored
-from sb3_semioffline.market.spans import Spans
 from sb3_semioffline.market.spec import already_read
 from sb3_semioffline.settings import user_errors
 from sb3_semioffline.simulation.simulator import Simulator
@@ -47,65 +43,13 @@ from sb3_semioffline.zoo.markets import recorded
 from sb3_semioffline.zoo.migration import FORMAT, read_stored_config
 from sb3_semioffline.zoo.models import make_acting_model, other_market_envs, vectorise
 from sb3_semioffline.zoo.parts import Part, env_with_names, env_with_objects, find_class
+from sb3_semioffline.zoo.run_records import Handover, RunData, RunResult, describe_data
 
 SHIPPED = Path(__file__).parent / "agents"
 LIBRARIES = ("stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy", "pandas")
 HASH_DIGITS = 12  # as many as are shown
 STEP = "time/total_timesteps"
 VALIDATED = "validated_model.zip"
-
-
-class RunData(TypedDict):
-    """
-    What a run on a market records of its prices. Each span is its first and last date.
-
-    :param last_seen: The last day that the model trained or validated on
-    :param warm_up: The days of history that its indicators had before its first decision, up to a year
-    :param bar_seconds: The length of its bars
-    :param late_listings: The first date of each ticker that has no price on the first day
-    :param early_endings: The last date of each ticker that has no price on the last day
-    """
-
-    source: str
-    sha256: str
-    dates: list[str]
-    train: list[str]
-    validation: list[str] | None
-    test: list[str] | None
-    last_seen: str
-    warm_up: int | None
-    bar_seconds: int
-    tickers: list[str]
-    late_listings: dict[str, str]
-    early_endings: dict[str, str]
-
-
-class RunResult(TypedDict):
-    """
-    :param validation: The kept checkpoint's figures, as in ``KeepBest.best``
-    :param refitted: Whether the kept model has then been trained on the validation days too
-    """
-
-    steps: int
-    finished: bool
-    validation: NotRequired[dict[str, Any]]
-    refitted: NotRequired[bool]
-
-
-class Handover(TypedDict):
-    """
-    What an updated run takes over, so that its orders go on from where the old run's left off.
-
-    :param first_day: The day from which decisions are counted
-    :param wealth: With ``weights``: the fractional portfolio that lots follow, at the close of ``day``
-    :param renamed: For each ticker that an update has found renamed, its present name
-    """
-
-    first_day: str
-    day: str
-    wealth: float
-    weights: dict[str, float]
-    renamed: dict[str, str]
 
 
 class Run:
@@ -371,32 +315,6 @@ def _changes_actions(wrapper: Part) -> bool:
     wrapper_class = find_class("env_wrapper", next(iter(wrapper)))
     only_rewards = issubclass(wrapper_class, gym.RewardWrapper) and wrapper_class.step is gym.RewardWrapper.step
     return not only_rewards and wrapper_class not in WATCHING_WRAPPERS
-
-
-def describe_data(env: MarketEnv, model_has_seen: str | None) -> RunData:
-    prices = env.market.prices
-    dates = labels(prices.dates, prices.is_intraday)
-    spans: Spans = env.spans
-    first_days = dict(zip(prices.tickers, prices.close.notna().to_numpy().argmax(0), strict=True))
-    last_days = dict(zip(prices.tickers, last_priced_days(prices), strict=True))
-
-    def first_and_last(days: range) -> list[str]:
-        return [dates[days[0]], dates[days[-1]]] if days else []
-
-    return {
-        "source": prices.source,
-        "sha256": prices.digest(),
-        "dates": [dates[0], dates[-1]],
-        "train": first_and_last(spans.train),
-        "validation": first_and_last(spans.validation) or None,
-        "test": first_and_last(spans.test) or None,
-        "last_seen": str(latest(dates[spans.test.start - 1], model_has_seen)),
-        "warm_up": min(env.market.calendar.history, spans.train.start),
-        "bar_seconds": env.market.calendar.bar // SECOND,
-        "tickers": prices.tickers,
-        "late_listings": {ticker: dates[day] for ticker, day in first_days.items() if day > 0},
-        "early_endings": {ticker: dates[day] for ticker, day in last_days.items() if day < len(dates) - 1},
-    }
 
 
 def write_config(folder: Path, stored: Mapping[str, Any]) -> None:

@@ -21,7 +21,8 @@ from sb3_semioffline.simulation.mandate import Mandate
 from sb3_semioffline.simulation.simulator import Simulator
 from sb3_semioffline.zoo.inference.run_prices import Tickers, choose_universe
 from sb3_semioffline.zoo.parts import env_with_names
-from sb3_semioffline.zoo.runs import Handover, Run
+from sb3_semioffline.zoo.run_records import Handover
+from sb3_semioffline.zoo.runs import Run
 
 RunPath = str | PathLike[str]
 Runs = RunPath | Sequence[RunPath]
