@@ -59,6 +59,10 @@ STUDIES = {
 }
 
 
+def mean_and_worst(scores: list[float] | list[int]) -> dict[str, float]:
+    return {"mean": round(mean(scores), 3), "worst": round(min(scores), 3)}
+
+
 def measure(name: str, seed: int, folder: Path) -> dict[str, object]:
     """Train and score one cell. Returns its row of the results."""
     study = STUDIES[name]
@@ -81,8 +85,7 @@ def measure(name: str, seed: int, folder: Path) -> dict[str, object]:
         "steps": run.result["steps"],
         "cpu_seconds": cpu_seconds,
         "cap": study.cap,
-        "mean": round(mean(scores), 3),
-        "worst": round(min(scores), 3),
+        **mean_and_worst(scores),
         "take_off": None if is_trading else take_off(run),
     }
 
@@ -164,8 +167,7 @@ def measure_ceiling() -> dict[str, object]:
         "seed": 0,
         "cpu_seconds": round(time.process_time() - started),
         "cap": CEILING_PIPES,
-        "mean": round(mean(scores), 3),
-        "worst": round(min(scores), 3),
+        **mean_and_worst(scores),
     }
 
 
@@ -177,7 +179,7 @@ def measure_buy_and_hold() -> dict[str, object]:
     largest_purchase = np.full(N_COURSES, env.action_space.n - 1)
     env.reset()
     scores = sum(env.step(largest_purchase)[1] for _ in range(config.env_kwargs["episode_length"])).tolist()
-    return {"study": "buy_and_hold", "seed": 0, "mean": round(mean(scores), 3), "worst": round(min(scores), 3)}
+    return {"study": "buy_and_hold", "seed": 0, **mean_and_worst(scores)}
 
 
 # Rows to compare the agents with. They train nothing, and so have no seeds.
