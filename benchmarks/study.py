@@ -40,9 +40,11 @@ SEEDS = (0, 1, 2)
 NASDAQ = "Nasdaq-v0"
 MARKETS = (NASDAQ, "Csi300-v0", "Crypto-v0")
 # A value moves a share tau (1 - gamma) of the way to its fixed point in an update, which is 1 / 20,000 here.
-# Figure 3 gets three times 20,000, and so covers 95% of that way.
-UPDATES = {"full": 30_000, "planted": 30_000, "table": 5_000, "values": 60_000}
-CURVE_POINTS = 12
+# The entropy coefficient moves that point for the first 40,000. Figure 3 gets seven times 20,000 more.
+UPDATES = {"full": 30_000, "planted": 30_000, "table": 5_000, "values": 180_000}
+UPDATES_A_POINT = 5000
+LAST_POINTS = 4  # they span 20,000 updates, and their mean is where a curve ends
+UPDATES_AN_OFFLINE_POINT = 500  # offline SAC diverges within a few of the others' points
 
 NO_LEARNERS = {"policy_kwargs": {"non_stationary": False, "stationary": False}}
 # Each agent's algorithm, and what it changes of the preset.
@@ -111,6 +113,13 @@ class Cell(NamedTuple):
         updates = UPDATES[self.part]
         return {"imitation": IMITATION_BATCH * updates, "sac": SAC_WARM_UP + updates}.get(self.agent, updates)
 
+    @property
+    def n_points(self):
+        """Those of its curves in Figure 3."""
+        if self.part != "values":
+            return 0
+        return UPDATES["values"] // (UPDATES_AN_OFFLINE_POINT if self.agent == "offline_sac" else UPDATES_A_POINT)
+
 
 def all_cells():
     cells = [Cell("full", NASDAQ, "scmdp_sac", seed) for seed in SEEDS]
@@ -137,17 +146,17 @@ def pending(patterns):
 
 
 class Watcher(BaseCallback):
-    """Keeps hold of the model as it trains, and follows its values if it is one of this package's SACs."""
+    """Keeps hold of the model as it trains, and measures its values ``n_points`` times."""
 
-    def __init__(self, follows_values):
+    def __init__(self, n_points):
         super().__init__()
-        self.follows_values = follows_values
+        self.n_points = n_points
         self.curves = None
 
     def _on_training_start(self):
-        if self.follows_values and isinstance(self.model, PortfolioSAC):
+        if self.n_points:
             spans = self.training_env.get_attr("spans")[0]
-            self.curves = ValueCurves({"train": spans.train, "test": spans.test}, CURVE_POINTS)
+            self.curves = ValueCurves({"train": spans.train, "test": spans.test}, self.n_points)
             self.curves.init_callback(self.model)
 
     def _on_step(self):
@@ -219,7 +228,7 @@ def measure(cell):
     if cell.part == "planted":
         prices = planted_prices(cell.seed, shifted=False)
         env_kwargs = {"data": prices, "test_start": f"{prices.index[PLANTED_TEST_DAY]:%Y-%m-%d}"}
-    watcher = Watcher(follows_values=cell.part in ("full", "values"))
+    watcher = Watcher(cell.n_points)
     settings = {"seed": cell.seed, "n_timesteps": cell.timesteps, "env_kwargs": env_kwargs, "callback": watcher}
 
     started = time.process_time()
@@ -321,25 +330,43 @@ def progress_table():
     return markdown("Cells measured", ["part", "updates a run", "cells finished", "their CPU minutes"], rows)
 
 
+def values_table():
+    """Each figure is a mean over a curve's last points, and the change is from as many points before those."""
+    rows = []
+    for cell, result in finished_cells("values").items():
+        curves = pd.DataFrame(result["curves"])
+        if "diverged" in result:
+            ending, last = f"diverged by {result['updates']:,}", curves.iloc[-1]
+        else:
+            last = curves.iloc[-LAST_POINTS:].mean()
+            before = curves.iloc[-2 * LAST_POINTS : -LAST_POINTS].mean()
+            ending = f"{last['train_estimate'] - before['train_estimate']:+.0f}"
+        pairs = [numbers(last[[f"{span}_estimate", f"{span}_return"]], digits=0) for span in ("train", "test")]
+        rows.append([f"`{cell.agent}`", *pairs, ending])
+    header = ["agent", "training: estimate, return", "test: estimate, return", "change in the training estimate"]
+    return markdown("Where the values end", header, rows) if rows else None
+
+
 def tables():
     comparisons = [comparison_table(part, market) for part in ("full", "table") for market in MARKETS]
-    return [table for table in (progress_table(), checks_table(), *comparisons, planted_table()) if table]
+    every_table = (progress_table(), checks_table(), *comparisons, planted_table(), values_table())
+    return [table for table in every_table if table]
 
 
 def draw_figure():
     import matplotlib.pyplot as plt
 
-    panels = finished_cells("values") | dict(list(finished_cells("full", NASDAQ).items())[:1])
-    if not panels:
-        raise SystemExit("no cell with value curves is finished")
-    figure, axes = plt.subplots(1, len(panels), figsize=(4.5 * len(panels), 3.4), squeeze=False, layout="constrained")
-    for axis, (cell, result) in zip(axes[0], panels.items(), strict=True):
+    if missing := pending(["values/*"]):
+        raise SystemExit(f"the figure needs {', '.join(cell.name for cell in missing)}")
+    figure, axes = plt.subplots(2, 2, figsize=(10, 6.5), layout="constrained")
+    for axis, (cell, result) in zip(axes.flat, finished_cells("values").items(), strict=True):
         curves = pd.DataFrame(result["curves"])
-        for span, colour in (("train", "C0"), ("test", "C1")) if len(curves) else ():
-            axis.plot(curves["step"], curves[f"{span}_estimate"], "o-", color=colour, label=f"{span}: estimate")
-            axis.plot(curves["step"], curves[f"{span}_return"], "x--", color=colour, label=f"{span}: return")
+        for span, colour in (("train", "C0"), ("test", "C1")):
+            axis.plot(curves["step"], curves[f"{span}_estimate"], "-", color=colour, label=f"{span}: estimate")
+            axis.plot(curves["step"], curves[f"{span}_return"], "--", color=colour, label=f"{span}: return")
         axis.set(title=cell.agent + (", diverged" if "diverged" in result else ""), xlabel="updates")
-    axes[0, 0].set_ylabel("discounted %, with the entropy bonus")
+        axis.locator_params("x", nbins=4)  # more would overlap
+    figure.supylabel("discounted %, with the entropy bonus")
     axes[0, -1].legend()
     figure.savefig(FIGURE, dpi=100)
 
